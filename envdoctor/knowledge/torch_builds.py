@@ -1,0 +1,116 @@
+"""Which builds of torch exist, and what goes with them."""
+
+import re
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
+
+from envdoctor.knowledge import table
+from envdoctor.model.machine import Host
+from envdoctor.model.python import Arch, Wheel, parse_archs
+from envdoctor.model.units import MajorMinor, numbers
+
+OFFICIAL_INDEX = "https://download.pytorch.org/whl"
+COMPANIONS = ("torchvision", "torchaudio")
+
+
+class ListedArchs(NamedTuple):
+    archs: Tuple[Arch, ...]
+    certain: bool
+
+
+def _releases() -> List[Dict[str, Any]]:
+    return table("torch_builds.json", "releases")
+
+
+def _release(version: str) -> Optional[Dict[str, Any]]:
+    return next((row for row in _releases() if row["version"] == version), None)
+
+
+def _builds(host: Host) -> List[Dict[str, Any]]:
+    arm = host.machine.lower() in ("aarch64", "arm64")
+    name = f"{host.system}-aarch64" if arm else host.system
+    return [row for row in table("torch_builds.json", "builds") if row["os"] == name]
+
+
+def _archs(row: Dict[str, Any]) -> Tuple[Arch, ...]:
+    listed = [(MajorMinor.parse(word), word.endswith("+PTX")) for word in row["archs"].split()]
+    return tuple(Arch(cc) for cc, _ in listed) + tuple(Arch(cc, True) for cc, ptx in listed if ptx)
+
+
+def variant_of(cuda: MajorMinor) -> str:
+    return f"cu{cuda.major}{cuda.minor}"
+
+
+def cuda_of(variant: str) -> Optional[MajorMinor]:
+    return MajorMinor.packed(variant[2:]) if re.fullmatch(r"cu\d{2,3}", variant) else None
+
+
+def known_variants(host: Host) -> Tuple[str, ...]:
+    return tuple(sorted({row["variant"] for row in _builds(host)}))
+
+
+def archs_in_header(cuda_config: str) -> Tuple[Arch, ...]:
+    """Read torch/include/ATen/cuda/CUDAConfig.h."""
+    flags = re.search(r'^#define NVCC_FLAGS_EXTRA "(.*)"', cuda_config, re.MULTILINE)
+    targets = re.findall(r"code=(\[[^\]]*\]|[^;\s]+)", flags[1] if flags else "")
+    return parse_archs(re.findall(r"(?:sm|compute)_\w+", " ".join(targets)))
+
+
+def listed_archs(release: str, variant: str, host: Host) -> Optional[ListedArchs]:
+    for row in _builds(host):
+        if (row["torch"], row["variant"]) == (release, variant) and row["archs"]:
+            return ListedArchs(_archs(row), row["certain"])
+    return None
+
+
+def likely_archs(release: str, cuda: MajorMinor, host: Host) -> Tuple[Arch, ...]:
+    """The architectures of the listed build that is most like this one."""
+
+    def unlikeness(row: Dict[str, Any]) -> Tuple[int, ...]:
+        listed = MajorMinor.packed(row["variant"][2:])
+        apart = abs(listed.major - cuda.major), abs(listed.minor - cuda.minor)
+        return (*apart, release_distance(row["torch"], release))
+
+    rows = [row for row in _builds(host) if row["archs"]]
+    return _archs(min(rows, key=unlikeness)) if rows else ()
+
+
+def release_distance(one: str, other: str) -> int:
+    a, b = MajorMinor.parse(one), MajorMinor.parse(other)
+    return abs((a.major - b.major) * 14 + a.minor - b.minor)  # 2.0 follows 1.13
+
+
+def companion_release(project: str, torch: str) -> str:
+    row = _release(torch)
+    if row:
+        return str(row[project])
+    if project == "torchaudio":  # its last release serves every later torch
+        return str(_releases()[-1][project])
+    _, minor, patch = (*numbers(torch), 0, 0)[:3]
+    return f"0.{minor + 15}.{patch}"
+
+
+def works_with_numpy2(release: str, host: Host) -> bool:
+    row = _release(release)
+    return not row or row["numpy2"].get(host.system) is not False
+
+
+def listed_wheels(host: Host, python: MajorMinor, installed: Optional[str]) -> Iterator[Wheel]:
+    """What the official index should hold for this Python, when it has not been asked.
+
+    An installed release that is newer than the table is taken to have the newest one's variants.
+    """
+    published = [row for row in _builds(host) if row["published"]]
+    offered = {}
+    for row in _releases():
+        newest = row["python_max_windows" if host.system == "windows" else "python_max"]
+        if MajorMinor.parse(row["python_min"]) <= python <= MajorMinor.parse(newest):
+            variants = [build["variant"] for build in published if build["torch"] == row["version"]]
+            offered[row["version"]] = ["cpu", *variants]
+    last = _releases()[-1]["version"]
+    if installed and re.fullmatch(r"[\d.]+", installed) and numbers(installed) > numbers(last):
+        offered[installed] = ["cpu", *(b["variant"] for b in published if b["torch"] == last)]
+    for release, variants in offered.items():
+        for variant in variants:
+            yield Wheel("torch", release, variant)
+            for project in COMPANIONS:
+                yield Wheel(project, companion_release(project, release), variant)

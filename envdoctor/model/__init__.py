@@ -1,0 +1,1 @@
+"""Facts, findings, plans and reports: data, and no I/O."""

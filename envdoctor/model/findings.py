@@ -1,0 +1,69 @@
+"""What a check has to say."""
+
+from dataclasses import dataclass
+from typing import Any, Dict, Iterable, NamedTuple, Optional, Tuple
+
+SEVERITIES = ("error", "warning", "note")
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: str
+    message: str
+    evidence: Tuple[str, ...] = ()
+    remedy: str = ""
+    commands: Tuple[str, ...] = ()  # for a person to run
+    location: Optional[Location] = None
+    subject: str = ""  # tells apart findings of one id, and survives edits elsewhere in the file
+    id: str = ""  # the engine sets this and what follows
+    caused_by: Optional[str] = None
+    fix: Optional[str] = None
+
+    @property
+    def key(self) -> Tuple[str, str]:
+        return self.id, self.subject
+
+    def to_json(self) -> Dict[str, Any]:
+        return {
+            "id": self.id,
+            "severity": self.severity,
+            "message": self.message,
+            "evidence": list(self.evidence),
+            "remedy": self.remedy,
+            "commands": list(self.commands),
+            "location": self.location._asdict() if self.location else None,
+            "caused_by": self.caused_by,
+            "fix": self.fix,
+        }
+
+
+@dataclass(frozen=True)
+class _Maker:
+    severity: str
+
+    def __call__(
+        self,
+        message: str,
+        *,
+        evidence: Iterable[Optional[str]] = (),
+        remedy: str = "",
+        commands: Iterable[str] = (),
+        location: Optional[Location] = None,
+        subject: str = "",
+    ) -> Finding:
+        """Empty lines of evidence are dropped, so that callers can pass what they may not have."""
+        lines = tuple(line for line in evidence if line)
+        return Finding(self.severity, message, lines, remedy, tuple(commands), location, subject)
+
+
+error = _Maker("error")  # training fails, or is silently wrong
+warning = _Maker("warning")  # it will hurt
+note = _Maker("note")  # looks odd, is harmless

@@ -1,0 +1,207 @@
+"""Facts about the machine, its driver and its GPUs."""
+
+from dataclasses import dataclass
+from typing import Optional, Tuple
+
+from envdoctor.model.findings import Location
+from envdoctor.model.shell import Shell
+from envdoctor.model.units import MajorMinor
+
+WSL_LIB = "/usr/lib/wsl/lib"
+DRIVER_DOWNLOADS = "https://www.nvidia.com/Download/index.aspx"
+DRIVER_INSTALLS = {
+    "ubuntu": "ubuntu-drivers install",
+    "debian": "apt-get install linux-headers-$(uname -r) nvidia-driver",
+    "fedora": "dnf install akmod-nvidia xorg-x11-drv-nvidia-cuda",
+    "arch": "pacman -S nvidia-open nvidia-utils",
+}
+
+
+@dataclass(frozen=True)
+class Host:
+    system: str = "linux"  # linux, windows or macos
+    machine: str = "x86_64"
+    kernel: str = ""
+    distribution: Tuple[str, ...] = ()  # ID and ID_LIKE of os-release
+    wsl: Optional[int] = None  # 1 or 2
+    container: bool = False
+    nvidia_card: Optional[bool] = None  # None where the bus cannot be read, as under WSL
+    device_nodes: Tuple[str, ...] = ()  # in /dev: nvidia*, dxg, kfd, dri
+    module_version: Optional[str] = None  # of the loaded NVIDIA kernel module
+    root: bool = False
+    sudo: bool = False
+    home: str = ""
+    shell: Shell = Shell()
+
+    def as_root(self, command: str) -> str:
+        return command if self.root else f"sudo {command}"
+
+    @property
+    def driver_update(self) -> Tuple[str, ...]:
+        """The commands that install or update the NVIDIA driver. WSL's is installed in Windows."""
+        if self.system == "windows" or self.wsl:
+            return (f"explorer.exe {DRIVER_DOWNLOADS}",)
+        known = [DRIVER_INSTALLS[name] for name in self.distribution if name in DRIVER_INSTALLS]
+        if self.container or not known:
+            return ()
+        return self.as_root(known[0]), self.as_root("reboot")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A GPU that CUDA can see. The index is torch's, after CUDA_VISIBLE_DEVICES."""
+
+    index: int
+    name: str
+    capability: MajorMinor
+    total: int
+    uuid: str = ""
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} ({self.name})"
+
+
+@dataclass(frozen=True)
+class CudaDriver:
+    """What the library that torch loads, libcuda.so.1 or nvcuda.dll, answered."""
+
+    path: Optional[str] = None  # None when it does not load
+    load_error: Optional[str] = None
+    cuda: Optional[MajorMinor] = None  # the newest CUDA that it supports
+    init_code: Optional[int] = None
+    init_error: str = ""
+    gpus: Tuple[Gpu, ...] = ()
+    unversioned_path: Optional[str] = None  # where libcuda.so leads
+    search_folders: Tuple[str, ...] = ()  # the entries of LD_LIBRARY_PATH that lead to path
+    stuck: Optional[str] = None  # how it hung or crashed
+
+
+@dataclass(frozen=True)
+class GpuProcess:
+    pid: int
+    name: str
+    used: Optional[int]
+
+
+@dataclass(frozen=True)
+class Card:
+    """A GPU as NVML lists it, whatever CUDA_VISIBLE_DEVICES says."""
+
+    index: int
+    name: str
+    uuid: str
+    total: Optional[int] = None
+    free: Optional[int] = None
+    processes: Tuple[GpuProcess, ...] = ()
+
+
+@dataclass(frozen=True)
+class Nvml:
+    """What the library behind nvidia-smi answered."""
+
+    init_code: Optional[int] = None
+    init_error: str = ""
+    version: Optional[str] = None
+    cards: Tuple[Card, ...] = ()
+    stuck: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class UsableGpus:
+    """A driver that starts, and at least one GPU that it shows."""
+
+    cuda: MajorMinor
+    driver_version: Optional[str]
+    gpus: Tuple[Gpu, ...]
+
+
+@dataclass(frozen=True)
+class Headroom:
+    gpu: Gpu
+    free: int
+    processes: Tuple[GpuProcess, ...] = ()
+
+
+@dataclass(frozen=True)
+class GpuMemory:
+    gpus: Tuple[Headroom, ...]
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    """The CUDA toolkit that torch would compile with. nvcc is None when there is none."""
+
+    home: Optional[str] = None
+    home_variable: Optional[str] = None  # CUDA_HOME or CUDA_PATH, if one chose it
+    nvcc: Optional[str] = None
+    version: Optional[MajorMinor] = None
+    installed: Tuple[Tuple[str, MajorMinor], ...] = ()  # every toolkit in the usual places
+
+
+@dataclass(frozen=True)
+class LinuxDriverFile:
+    path: str
+    package: Optional[str]
+
+
+@dataclass(frozen=True)
+class Wsl:
+    version: int = 2
+    distribution: Optional[str] = None
+    libraries: Tuple[str, ...] = ()  # the libcuda files in WSL_LIB that can be opened
+    loader_folders: Tuple[str, ...] = ()  # from /etc/ld.so.conf, in order
+    linux_driver: Tuple[LinuxDriverFile, ...] = ()
+    ldconfig: str = "/sbin/ldconfig"
+
+
+@dataclass(frozen=True)
+class PathEntry:
+    """One folder in a variable's value."""
+
+    folder: str  # with ~ and known variables expanded
+    exists: bool
+    span: Tuple[int, int] = (0, 0)  # in the profile's line, where it is written
+
+    @property
+    def dead_cuda(self) -> bool:
+        """Folders under /mnt are left out: WSL adds Windows's PATH, and drives come and go."""
+        about_cuda = "cuda" in self.folder.lower()
+        return about_cuda and not self.exists and not self.folder.startswith("/mnt/")
+
+
+@dataclass(frozen=True)
+class Export:
+    """A line of a shell profile that sets a variable."""
+
+    location: Location
+    variable: str
+    text: str
+    entries: Tuple[PathEntry, ...]
+    conditional: bool = False
+    writable: bool = True
+
+
+@dataclass(frozen=True)
+class Exports:
+    """The search paths that training inherits, and the profile lines that set them."""
+
+    lines: Tuple[Export, ...] = ()
+    live: Tuple[Tuple[str, PathEntry], ...] = ()  # variable and folder
+
+    def folders(self, variable: str) -> Tuple[str, ...]:
+        return tuple(entry.folder for name, entry in self.live if name == variable)
+
+    def setting(self, variable: str, folder: str) -> Tuple[Export, ...]:
+        """The profile lines that put this folder in this variable."""
+        lines = (line for line in self.lines if line.variable == variable)
+        return tuple(line for line in lines if any(e.folder == folder for e in line.entries))
+
+    def dead(self) -> Tuple[Tuple[Export, PathEntry], ...]:
+        """Missing CUDA folders in the profiles. A line under a condition counts only if it ran."""
+        return tuple(
+            (line, entry)
+            for line in self.lines
+            for entry in line.entries
+            if entry.dead_cuda
+            and (not line.conditional or entry.folder in self.folders(line.variable))
+        )

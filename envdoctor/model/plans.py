@@ -1,0 +1,81 @@
+"""What a fix proposes, and how it turned out."""
+
+from dataclasses import dataclass
+from typing import Any, Dict, Optional, Tuple
+
+from envdoctor.model.findings import Finding
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A step, as it is shown."""
+
+    kind: str
+    description: str
+    diff: Optional[str] = None
+    command: Optional[str] = None
+    download_bytes: Optional[int] = None
+
+
+class Step:
+    """One part of a plan. The kinds that change the machine are in envdoctor.apply."""
+
+    def preview(self) -> Preview:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Instruction(Step):
+    """Something that only a person can do."""
+
+    text: str
+    command: Optional[str] = None
+
+    def preview(self) -> Preview:
+        return Preview("instruction", self.text, command=self.command)
+
+
+@dataclass(frozen=True)
+class Plan:
+    safety: str  # safe, unsafe or manual
+    summary: str
+    steps: Tuple[Step, ...] = ()
+    cautions: Tuple[str, ...] = ()  # what to know before agreeing
+    restart: bool = False  # takes effect only in a new shell
+
+
+def safe(summary: str, *steps: Step, cautions: Tuple[str, ...] = (), restart: bool = False) -> Plan:
+    """A plan that can be undone and leaves what is trained unchanged."""
+    return Plan("safe", summary, steps, cautions, restart)
+
+
+def unsafe(summary: str, *steps: Step, cautions: Tuple[str, ...] = ()) -> Plan:
+    """A plan that can be undone, but changes results or pins."""
+    return Plan("unsafe", summary, steps, cautions)
+
+
+def manual(summary: str, *commands: str) -> Plan:
+    """A plan that a person must carry out."""
+    steps = tuple(Instruction("Run", command) for command in commands)
+    return Plan("manual", summary, steps or (Instruction(summary),))
+
+
+@dataclass(frozen=True)
+class Repair:
+    """A plan, the finding that it answers, and how far it has got."""
+
+    finding: Finding
+    plan: Plan
+    status: str = "planned"  # or verified, pending-restart, ineffective, failed, skipped
+    reason: str = ""
+
+    def to_json(self) -> Dict[str, Any]:
+        return {
+            "finding": self.finding.id,
+            "safety": self.plan.safety,
+            "summary": self.plan.summary,
+            "steps": [vars(step.preview()) for step in self.plan.steps],
+            "cautions": list(self.plan.cautions),
+            "status": self.status,
+            "reason": self.reason or None,
+        }

@@ -1,0 +1,172 @@
+"""Facts about the examined interpreter and its torch."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Callable, Iterable, Iterator, Mapping, NamedTuple, Optional, Tuple
+
+from envdoctor.model.units import MajorMinor
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+    version: str = "3.11.0"
+    prefix: str = ""
+    virtual: bool = True
+    sys_path: Tuple[str, ...] = ()
+    site: str = ""  # where pip installs
+    user_site: Optional[str] = None
+    externally_managed: bool = False
+    start_method: str = "fork"
+    abi: str = "cp311"
+    libc: Optional[MajorMinor] = None  # glibc
+    bits: int = 64
+    torch_origin: Optional[str] = None  # the file that `import torch` would run
+
+    @property
+    def release(self) -> MajorMinor:
+        return MajorMinor.parse(self.version)
+
+
+@dataclass(frozen=True)
+class Startup:
+    """Whether the interpreter starts at all."""
+
+    interpreter: Optional[Interpreter]
+    problem: Tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str  # normalised, as in nvidia-cudnn-cu12
+    version: str
+    record: str  # its dist-info or egg-info
+
+
+def packages_in(folder: str, entries: Iterable[str]) -> Iterator[Package]:
+    """Read a folder's listing. The names say enough, so thousands of packages cost little."""
+    for entry in entries:
+        match = re.fullmatch(r"([A-Za-z0-9][^-]*)-([^-]+)(-py[\d.]+)?\.(dist|egg)-info", entry)
+        if match:
+            name = re.sub(r"[_.]+", "-", match[1]).lower()
+            yield Package(name, match[2], os.path.join(folder, entry))
+
+
+@dataclass(frozen=True)
+class Packages:
+    installed: Mapping[str, Package] = field(default_factory=dict)
+
+
+class Arch(NamedTuple):
+    """Kernels for one compute capability: machine code, or PTX that is compiled at load time."""
+
+    capability: MajorMinor
+    ptx: bool = False
+
+    def __str__(self) -> str:
+        return f"{'compute' if self.ptx else 'sm'}_{self.capability.major}{self.capability.minor}"
+
+
+def parse_archs(names: Iterable[str]) -> Tuple[Arch, ...]:
+    """Read names such as sm_86, sm_90a and compute_120."""
+    matches = (re.fullmatch(r"(sm|compute)_(\d{2,3})[a-z]?", name) for name in names)
+    return tuple(sorted({Arch(MajorMinor.packed(m[2]), m[1] == "compute") for m in matches if m}))
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    """What the installed torch says of itself, on disk."""
+
+    version: str
+    kind: str  # cuda, cpu, rocm, xpu or mps
+    cuda: Optional[MajorMinor] = None
+    archs: Tuple[Arch, ...] = ()  # empty when its files do not say
+    folder: str = ""
+
+    @property
+    def release(self) -> str:
+        return self.version.split("+")[0]
+
+    @property
+    def other_vendor(self) -> bool:
+        return self.kind in ("rocm", "xpu", "mps")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A small computation on one device, compared with the CPU's result."""
+
+    index: int
+    problem: Optional[str] = None
+    free: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class TorchRuntime:
+    """What happened when the examined interpreter imported torch and used it."""
+
+    import_problem: Tuple[str, ...] = ()  # the first line says what happened
+    noise: Tuple[str, ...] = ()
+    build: Optional[TorchBuild] = None
+    nccl: Optional[bool] = None
+    device_count: int = 0
+    device_problem: Optional[str] = None
+    kernels: Tuple[Kernel, ...] = ()
+    exit_problem: Optional[str] = None
+
+    def ran_on(self, index: int) -> bool:
+        return any(kernel.index == index and not kernel.problem for kernel in self.kernels)
+
+
+@dataclass(frozen=True)
+class Nccl:
+    available: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class CondaPackage:
+    name: str
+    version: str
+    build: str
+    channel: str
+
+
+@dataclass(frozen=True)
+class Installer:
+    """The tool that owns the environment's torch."""
+
+    kind: str  # pip, uv or conda
+    command: Tuple[str, ...] = ()  # up to and including "install"
+    folder: str = ""  # what it changes: site-packages, or the conda prefix
+    obstacle: Optional[str] = None  # why envdoctor must not or cannot use it
+    conda_packages: Tuple[CondaPackage, ...] = ()
+    torch_pins: Tuple[Tuple[str, str], ...] = ()  # package, and the torch versions that it accepts
+
+
+@dataclass(frozen=True)
+class Wheel:
+    project: str
+    release: str
+    variant: str  # cpu, cu126
+    labelled: bool = True  # whether its version ends in +variant
+    url: str = ""
+    archs: Tuple[Arch, ...] = ()  # read from the wheel, where it is local
+
+    @property
+    def requirement(self) -> str:
+        """Either form is exact. A bare ==2.7.1 would be satisfied by the build to be replaced."""
+        if self.labelled:
+            return f"{self.project}=={self.release}+{self.variant}"
+        return f"{self.project}==={self.release}"
+
+
+@dataclass(frozen=True)
+class TorchIndex:
+    """The wheels for this interpreter. They are None when the index was not read."""
+
+    url: str
+    wheels: Optional[Tuple[Wheel, ...]] = None
+    problem: Optional[str] = None
+    size_of: Callable[[Wheel], Optional[int]] = lambda wheel: None

@@ -1,0 +1,142 @@
+"""The results from which the text, the JSON, the exit status and the gate all derive."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Dict, Optional, Tuple
+
+from envdoctor.model.findings import Finding
+from envdoctor.model.plans import Repair
+
+SCHEMA = 1
+EXIT_STATUS = {"ready": 0, "blocked": 1, "unknown": 3}
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    id: str
+    outcome: str  # passed, failed, skipped or unknown
+    reason: Optional[str] = None
+    advisory: bool = False  # the verdict does not need it
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line of the overview."""
+
+    label: str
+    value: str
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Training:
+    """One device's training in one precision."""
+
+    precision: str
+    steps: int
+    loss_first: Optional[float]  # None: not finite
+    loss_last: Optional[float]
+    samples_per_s: float
+    cpu_difference: Optional[float]  # of the first step, relative
+
+
+@dataclass(frozen=True)
+class DeviceBench:
+    name: str
+    device: str
+    trainings: Tuple[Training, ...] = ()
+    peak_bytes: Optional[int] = None
+    matmul_tflops: Optional[float] = None
+    workers: int = 0
+    passed: bool = False
+
+    def to_json(self) -> Dict[str, Any]:
+        first = asdict(self.trainings[0]) if self.trainings else {}
+        headline = {key: first.get(key) for key in ("loss_first", "loss_last", "samples_per_s")}
+        return {**asdict(self), **headline}
+
+
+@dataclass(frozen=True)
+class Report:
+    python: str
+    findings: Tuple[Finding, ...] = ()  # root causes first
+    checks: Tuple[CheckResult, ...] = ()
+    overview: Tuple[Row, ...] = ()
+    strict: bool = False
+
+    @property
+    def unanswered(self) -> Tuple[CheckResult, ...]:
+        """The checks that the verdict needs, and that could not be made."""
+        return tuple(c for c in self.checks if c.outcome == "unknown" and not c.advisory)
+
+    @property
+    def verdict(self) -> str:
+        blocking = ("error", "warning") if self.strict else ("error",)
+        if any(finding.severity in blocking for finding in self.findings):
+            return "blocked"
+        return "unknown" if self.unanswered else "ready"
+
+    def to_json(self) -> Dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "verdict": self.verdict,
+            "python": self.python,
+            "findings": [finding.to_json() for finding in self.findings],
+            "checks": [{"id": c.id, "outcome": c.outcome, "reason": c.reason} for c in self.checks],
+            "overview": [asdict(row) for row in self.overview],
+        }
+
+
+@dataclass(frozen=True)
+class BenchReport:
+    report: Report
+    devices: Tuple[DeviceBench, ...]
+
+    def to_json(self) -> Dict[str, Any]:
+        return {**self.report.to_json(), "devices": [device.to_json() for device in self.devices]}
+
+
+@dataclass(frozen=True)
+class FixReport:
+    report: Report  # what remains, the benchmark's findings included
+    repairs: Tuple[Repair, ...]
+    bench: Optional[BenchReport] = None
+    run: Optional[str] = None  # the journal's name, when something changed
+
+    def to_json(self) -> Dict[str, Any]:
+        bench = self.bench.to_json() if self.bench else None
+        return {
+            **self.report.to_json(),
+            "fixes": [repair.to_json() for repair in self.repairs],
+            "bench": bench and {key: bench[key] for key in ("verdict", "devices")},
+            "run": self.run,
+        }
+
+
+@dataclass(frozen=True)
+class Reverted:
+    finding: str
+    description: str
+    problem: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    run: str
+    python: str
+    state: str  # applied, interrupted or undone
+    findings: Tuple[str, ...]
+    folder: str
+    losses: Tuple[str, ...] = ()  # builds that cannot be had again
+
+
+@dataclass(frozen=True)
+class UndoReport:
+    run: Optional[str] = None
+    steps: Tuple[Reverted, ...] = ()
+
+    @property
+    def verdict(self) -> str:
+        return "blocked" if any(step.problem for step in self.steps) else "ready"
+
+    def to_json(self) -> Dict[str, Any]:
+        return {"schema": SCHEMA, "verdict": self.verdict, **asdict(self)}

@@ -1,0 +1,36 @@
+"""What the user asked for."""
+
+from dataclasses import dataclass, field
+from typing import Mapping, Optional, Tuple
+
+DEFAULT_TIMEOUT = 60.0
+PLATFORMS = ("linux", "macos", "windows")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options, from flags, pyproject.toml or the Python API."""
+
+    python: Optional[str] = None
+    gpus: Optional[int] = None
+    vram: Optional[int] = None
+    platform: Optional[str] = None
+    quick: bool = False
+    only: Tuple[str, ...] = ()
+    ignore: Tuple[str, ...] = ()
+    strict: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+    torch_index: Optional[str] = None
+    launch: Tuple[str, ...] = ()
+    online: bool = False  # whether the torch index may be contacted
+
+
+@dataclass(frozen=True)
+class Target:
+    """The run to be judged: the settings, with the launch command and the defaults filled in."""
+
+    python: str
+    gpus: int
+    platform: str
+    cwd: str
+    env: Mapping[str, str] = field(repr=False)
