@@ -1,0 +1,1 @@
+"""The launch command, and a reading of the job's source that never runs it."""

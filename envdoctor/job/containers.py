@@ -1,0 +1,144 @@
+"""The builtins that build, read and change lists, dicts and namespaces."""
+
+from typing import TYPE_CHECKING, Dict, List, Optional
+
+from envdoctor.job.values import (
+    NONE,
+    UNKNOWN,
+    Call,
+    Collection,
+    Const,
+    External,
+    Method,
+    Object,
+    Value,
+    abstract,
+    either,
+    sequence,
+)
+
+if TYPE_CHECKING:
+    from envdoctor.job.reader import Reader
+
+DICTS = {"dict", "collections.OrderedDict", "easydict.EasyDict", "munch.Munch", "addict.Dict"}
+NAMESPACES = {"argparse.Namespace", "types.SimpleNamespace"}
+TYPES = {kind.__name__: kind for kind in (str, int, float, bool)}
+
+
+def _copy(value: Value, deep: bool, depth: int = 0) -> Value:
+    if not isinstance(value, (Collection, Object)) or depth > 6:
+        return value
+    store = value.items if isinstance(value, Collection) else value.attrs
+    copied = {key: _copy(item, deep, depth + 1) if deep else item for key, item in store.items()}
+    if isinstance(value, Collection):
+        return Collection(copied, value.mapping, dict(value.flags))
+    return Object(value.kind, copied, value.cls, value.made_at, value.native)
+
+
+def _attribute_function(reader: "Reader", name: str, call: Call) -> Value:
+    owner, key = call.get(0, ""), call.get(1, "")
+    if name == "setattr":
+        if isinstance(key, Const):
+            reader.objects.set_attribute(owner, key.value, call.get(2, ""))
+        elif isinstance(owner, Object):
+            reader.state.blur(owner.attrs)
+        return NONE
+    if not isinstance(key, Const) or not isinstance(key.value, str):
+        return UNKNOWN
+    found = reader.objects.attribute(owner, key.value)
+    missing = isinstance(found, Method) and isinstance(found.function, Const)
+    if name == "hasattr":
+        return UNKNOWN if missing or not isinstance(owner, Object) else Const(True)
+    return either([UNKNOWN, *call.args[2:]]) if missing else found
+
+
+def _is_instance(value: Value, kind: Value) -> Value:
+    name = kind.name if isinstance(kind, External) else ""
+    if isinstance(value, Const) and name in (*TYPES, "dict", "list"):
+        return Const(isinstance(value.value, TYPES.get(name, ())))
+    if isinstance(value, Collection) and name in (*TYPES, "dict"):
+        return Const(value.mapping and name == "dict")
+    return UNKNOWN
+
+
+def function(reader: "Reader", name: str, call: Call) -> Optional[Value]:
+    objects, first = reader.objects, call.get(0, "")
+    if name in DICTS:
+        table = Collection({}, mapping=True)
+        for source in (
+            *call.args,
+            Collection(call.kwargs, True, {"open": NONE} if call.open else {}),
+        ):
+            objects.update(table, source)
+        return table
+    if name in NAMESPACES:
+        return Object(name, dict(call.kwargs))
+    if name in ("list", "tuple"):
+        return _copy(objects.elements(first), deep=False) if call.args else sequence([])
+    if name in ("set", "sorted", "reversed", "iter", "next", "sum", "any", "all"):
+        elements = objects.elements(first)
+        return sequence(elements.values, open=True) if name != "next" else UNKNOWN
+    if name in ("enumerate", "zip"):
+        columns = [
+            objects.elements(part) for part in call.args[: 1 if name == "enumerate" else None]
+        ]
+        rows = zip(*(column.values for column in columns))
+        pairs = (sequence([UNKNOWN, *row] if name == "enumerate" else row) for row in rows)
+        return sequence(pairs, open=call.open or any(column.open for column in columns))
+    if name == "len":
+        return (
+            Const(len(first.items)) if isinstance(first, Collection) and not first.open else UNKNOWN
+        )
+    if name == "vars":
+        return objects.attribute(first, "__dict__")
+    if name in ("getattr", "hasattr", "setattr"):
+        return _attribute_function(reader, name, call)
+    if name == "isinstance":
+        return _is_instance(first, call.get(1, ""))
+    if name in ("copy.copy", "copy.deepcopy"):
+        return _copy(first, deep=name == "copy.deepcopy")
+    return NONE if name == "print" else None
+
+
+def _dict_method(reader: "Reader", table: Collection, name: str, call: Call) -> Value:
+    key, default = call.get(0, "key"), call.get(1, "default")
+    if name in ("get", "pop", "setdefault"):
+        if not isinstance(key, Const):
+            return either([*table.values, default, UNKNOWN])
+        found = table.items.get(key.value) or either(
+            [default, UNKNOWN] if table.open else [default]
+        )
+        if name != "get":
+            reader.objects.set_item(table, key, found if name == "setdefault" else None)
+        return found
+    if name == "update":
+        reader.objects.update(table, function(reader, "dict", call) or UNKNOWN)
+        return NONE
+    views: Dict[str, List[Value]] = {
+        "keys": [abstract(key) for key in table.items],
+        "values": table.values,
+        "items": [sequence([Const(key), value]) for key, value in table.items.items()],
+    }
+    return sequence(views[name], open=table.open) if name in views else UNKNOWN
+
+
+def method(reader: "Reader", receiver: Value, name: str, call: Call) -> Optional[Value]:
+    if not isinstance(receiver, Collection):
+        return None
+    if name == "copy":
+        return _copy(receiver, deep=False)
+    if receiver.mapping:
+        return _dict_method(reader, receiver, name, call)
+    state = reader.state
+    if name in ("append", "add", "insert", "extend") and call.args:
+        more = (
+            reader.objects.elements(call.args[0]) if name == "extend" else sequence(call.args[-1:])
+        )
+        for value in more.values:
+            state.write(receiver.items, len(receiver.items), value)
+        if more.open or state.looping or state.doubts or name in ("add", "insert"):
+            state.mark_open(receiver)
+        return NONE
+    if name in ("pop", "remove", "clear", "sort", "reverse"):
+        reader.objects.set_item(receiver, UNKNOWN, UNKNOWN)
+    return UNKNOWN

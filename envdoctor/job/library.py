@@ -1,0 +1,191 @@
+"""What the builtins and the libraries do to the values that matter here."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable, Dict, Optional
+
+from envdoctor.job import arguments, configs, containers
+from envdoctor.job.expressions import compute
+from envdoctor.job.values import (
+    NONE,
+    UNKNOWN,
+    Call,
+    Collection,
+    Const,
+    External,
+    Object,
+    Scope,
+    Value,
+    abstract,
+    either,
+    options,
+)
+from envdoctor.model.job import Compilation, NcclRequest
+
+if TYPE_CHECKING:
+    from envdoctor.job.reader import Reader
+
+PLATFORM_NAMES = {
+    "linux": ("linux", "posix", "Linux"),
+    "macos": ("darwin", "posix", "Darwin"),
+    "windows": ("win32", "nt", "Windows"),
+}
+PURE: Dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (int, float, bool, min, max, abs)},
+    **{f"os.path.{n}": getattr(os.path, n) for n in ("join", "dirname", "basename", "splitext")},
+    **{f"os.path.{n}": getattr(os.path, n) for n in ("abspath", "realpath", "expanduser")},
+    "str": lambda value: str(value) if isinstance(value, (int, float)) else os.fspath(value),
+    "pathlib.Path": Path,
+    "os.getcwd": os.getcwd,
+    "os.cpu_count": os.cpu_count,
+    "multiprocessing.cpu_count": os.cpu_count,
+}
+PURE_METHODS = {
+    *("lower", "upper", "strip", "startswith", "endswith", "split"),
+    *("with_name", "with_suffix", "joinpath", "resolve", "absolute", "expanduser"),
+}
+ALIASES = [
+    (r"^torch\.multiprocessing\.(?!spawn|start_processes)", "multiprocessing."),
+    (r"^torch\.utils\.data\.\w+\.DataLoader", "torch.utils.data.DataLoader"),
+    (r"^torch\.distributed\.distributed_c10d\.", "torch.distributed."),
+    (r"^multiprocessing\.pool\.Pool", "multiprocessing.Pool"),
+]
+
+
+class Library:
+    def __init__(self, reader: "Reader") -> None:
+        self.reader, self.state = reader, reader.state
+        world = self.state.world
+        env = dict(world.target.env)
+        launcher, processes = world.launch.launcher, world.launch.processes
+        if launcher != "python" and (launcher != "accelerate" or (processes or 1) > 1):
+            env.update(RANK="0", LOCAL_RANK="0", MASTER_ADDR="localhost", MASTER_PORT="29500")
+            env.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(processes or 1)))
+        self.argv = list(world.launch.arguments)
+        passes_rank = launcher in ("torch.distributed.launch", "deepspeed")
+        if passes_rank and not {"--use_env", "--use-env"} & set(world.launch.words):
+            self.argv.insert(0, "--local_rank=0")
+        platform, os_name, _ = PLATFORM_NAMES[world.platform]
+        self._constants = {
+            "os.environ": abstract(env),
+            "os.name": Const(os_name),
+            "sys.platform": Const(platform),
+            "sys.argv": abstract([world.launch.script or "", *self.argv]),
+        }
+
+    def constant(self, name: str) -> Value:
+        for pattern, canonical in ALIASES:
+            name = re.sub(pattern, canonical, name)
+        return self._constants.get(name) or External(name)
+
+    def function(self, name: str, call: Call, scope: Optional[Scope]) -> Value:
+        for module in (containers, configs, arguments):
+            result: Optional[Value] = module.function(self.reader, name, call)
+            if result:
+                return result
+        if name in PURE and not call.kwargs and not call.open:
+            return compute(PURE[name], *call.args)
+        return (
+            self._about_machine(name)
+            or self._about_process(name, call, scope)
+            or self._about_cuda(name, call)
+            or self.reader.workers.function(name, call)
+        )
+
+    def method(self, receiver: Value, name: str, call: Call) -> Value:
+        for module in (containers, configs, arguments):
+            result: Optional[Value] = module.method(self.reader, receiver, name, call)
+            if result:
+                return result
+        if isinstance(receiver, Const) and name in PURE_METHODS and not call.kwargs:
+            return compute(lambda value, *args: getattr(value, name)(*args), receiver, *call.args)
+        return self.reader.workers.method(receiver, name, call)
+
+    def _about_machine(self, name: str) -> Optional[Value]:
+        world = self.state.world
+        answers: Dict[str, Callable[[], Any]] = {
+            "platform.system": lambda: PLATFORM_NAMES[world.platform][2],
+            "torch.cuda.is_available": lambda: world.platform != "macos" and world.target.gpus > 0,
+            "torch.cuda.device_count": world.count_gpus,
+            "torch.distributed.is_available": lambda: True,
+            "torch.distributed.is_gloo_available": lambda: True,
+            "torch.distributed.is_initialized": lambda: "group" in self.state.process,
+            "torch.distributed.is_nccl_available": lambda: False,
+        }
+        return Const(answers[name]()) if name in answers else None
+
+    def _about_process(self, name: str, call: Call, scope: Optional[Scope]) -> Optional[Value]:
+        first = call.args[-1] if call.args else NONE
+        if name == "os.getenv":
+            return self.method(self._constants["os.environ"], "get", call)
+        if name == "importlib.import_module" and isinstance(first, Const) and len(call.args) == 1:
+            return self.reader.import_module(str(first.value))
+        if name in ("sys.path.append", "sys.path.insert") and isinstance(first, Const):
+            self.reader.project.add_root(
+                os.path.join(self.state.world.target.cwd, str(first.value))
+            )
+            return NONE
+        if name == "globals" and scope:
+            return Collection(scope.module.names, mapping=True)
+        if name == "exec" and scope:
+            # Scripts that are configured this way take their settings from the command line.
+            overrides = {re.sub(r"^--|=.*", "", word) for word in self.argv}
+            everything = any(not word.startswith("-") for word in self.argv)
+            for key, value in list(scope.names.items()):
+                if key in overrides or (
+                    everything and isinstance(value, Const) and key[:2] != "__"
+                ):
+                    self.state.write(scope.names, key, either([value, UNKNOWN]))
+            return NONE
+        return None
+
+    def _about_cuda(self, name: str, call: Call) -> Optional[Value]:
+        state = self.state
+        if name == "torch.device":
+            family = compute(lambda text: text.split(":")[0], call.get(0, "type"))
+            return Object(name, {"type": family})
+        if name == "torch.distributed.init_process_group":
+            self._request_backend(call)
+            state.write(state.process, "group", NONE)
+            return NONE
+        kind = {"CUDAExtension": "build", "load": "jit", "load_inline": "jit"}.get(
+            name.split(".")[-1]
+        )
+        if kind and name.startswith("torch.utils.cpp_extension."):
+            if kind == "build" or _uses_cuda(name, call):
+                state.noticed.compilations.append(Compilation(kind, state.here, not state.doubts))
+            return UNKNOWN
+        if name == "deepspeed.initialize" or name.startswith("deepspeed.ops."):
+            state.noticed.compilations.append(
+                Compilation("deepspeed", state.here, not state.doubts)
+            )
+        return None
+
+    def _request_backend(self, call: Call) -> None:
+        state, choices = self.state, options(call.get(0, "backend"))
+        nccl = [c for c in choices if isinstance(c, Const) and "nccl" in str(c.value).lower()]
+        written = None
+        if call.node:
+            by_name = (k.value for k in call.node.keywords if k.arg == "backend")
+            written = next(by_name, call.node.args[0] if call.node.args else None)
+        for value in nccl:
+            origin = value.origin
+            decided_at = (
+                state.locate(origin.path, origin.line) if origin else value.file or state.here
+            )
+            certain = len(nccl) == len(choices) and not state.doubts
+            argument = state.span(written) if written else None
+            state.noticed.nccl.append(
+                NcclRequest(state.here, argument, origin, decided_at, certain)
+            )
+
+
+def _uses_cuda(name: str, call: Call) -> bool:
+    """An extension of plain C++ needs no nvcc."""
+    if name.endswith("load_inline"):
+        return call.get(2, "cuda_sources") is not NONE or "with_cuda" in call.kwargs
+    sources = call.get(1, "sources")
+    listed = sources.values if isinstance(sources, Collection) else [sources]
+    plain = (isinstance(s, Const) and not str(s.value).endswith((".cu", ".cuh")) for s in listed)
+    return not all(plain) or "with_cuda" in call.kwargs

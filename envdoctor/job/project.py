@@ -1,0 +1,66 @@
+"""Finds and parses the job's own files. Installed libraries are not read."""
+
+import ast
+import os
+import re
+from pathlib import Path
+from typing import List, Optional, Tuple
+
+from envdoctor.job.launch import import_root
+from envdoctor.job.state import World
+from envdoctor.knowledge.python_scopes import parse
+from envdoctor.model.errors import Unknown
+from envdoctor.model.text import source_encoding, split_lines
+
+MAX_FILE_BYTES = 16 * 2**20
+# These are never the project's own, even beside a folder of the same name.
+LIBRARIES = {"torch", "os", "sys", "argparse", "json", "multiprocessing", "functools", "pathlib"}
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) > MAX_FILE_BYTES:
+            raise Unknown("is not a file of under 16 MiB")
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise Unknown(f"cannot be read: {error.strerror}") from error
+
+
+def parse_file(path: str) -> Tuple[ast.Module, List[str]]:
+    data = read_bytes(path)
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise Unknown("is saved as UTF-16, which Python cannot run: save it as UTF-8")
+    try:
+        return parse(data), split_lines(data.decode(source_encoding(data), errors="replace"))
+    except SyntaxError as error:
+        line = f" at line {error.lineno}" if error.lineno else ""
+        raise Unknown(f"cannot be parsed{line}: {error.msg}") from error
+    except (ValueError, MemoryError, RecursionError) as error:
+        raise Unknown(f"cannot be parsed: {error}") from error
+
+
+class Project:
+    def __init__(self, world: World) -> None:
+        cwd = world.target.cwd
+        extra = world.target.env.get("PYTHONPATH", "").split(os.pathsep)
+        self.roots: List[str] = []
+        # The working directory stands for a project that is installed in place.
+        for folder in (import_root(world.launch, cwd), *extra, cwd, os.path.join(cwd, "src")):
+            self.add_root(os.path.join(cwd, folder))
+
+    def add_root(self, folder: str) -> None:
+        folder = os.path.normpath(folder)
+        if folder not in self.roots and not re.search(r"(site|dist)-packages", folder):
+            self.roots.append(folder)
+
+    def find(self, name: str) -> Optional[str]:
+        """The module's file, or the folder of a package that has no __init__.py."""
+        if name.split(".")[0] in LIBRARIES:
+            return None
+        bases = [os.path.join(root, *name.split(".")) for root in self.roots]
+        files = (
+            path for base in bases for path in (os.path.join(base, "__init__.py"), base + ".py")
+        )
+        # A folder of data can have a library's name, as datasets and wandb often do.
+        folders = (base for base in bases if any(Path(base).glob("*.py")))
+        return next(filter(os.path.isfile, files), None) or next(folders, None)
