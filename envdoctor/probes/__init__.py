@@ -1,0 +1,1 @@
+"""Everything that reads the machine. Each function under @fact finds out one fact."""

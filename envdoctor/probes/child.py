@@ -1,0 +1,183 @@
+"""Runs what can crash or hang in a child process, and keeps what it said until then."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Set, Tuple
+
+from envdoctor.model.settings import Target
+
+Record = Dict[str, Any]
+WORKERS = Path(__file__).resolve().parent.parent / "worker"
+OUTPUT_LIMIT = 2**20
+WINDOWS_CRASHES = {
+    0xC0000005: "access violation",
+    0xC000001D: "illegal instruction",
+    0xC0000135: "a DLL is missing",
+    0xC0000409: "stack buffer overrun",
+}
+
+_running: Set["subprocess.Popen[bytes]"] = set()
+_running_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: bytes
+    failure: Optional[str]  # how it hung, crashed or failed; None after exit status 0
+
+    def last_lines(self, count: int = 3) -> Tuple[str, ...]:
+        return lines_of(self.output)[-count:]
+
+
+@dataclass(frozen=True)
+class Answer(Finished):
+    records: Tuple[Record, ...] = ()
+    frame: Optional[str] = None  # where Python was when it crashed or hung
+
+    def all(self, event: str) -> List[Record]:
+        return [record for record in self.records if record["event"] == event]
+
+    def last(self, event: str) -> Record:
+        return (self.all(event) or [{}])[-1]
+
+    @property
+    def raised(self) -> Optional[str]:
+        return self.last("raised").get("problem")
+
+    @property
+    def interruption(self) -> Optional[str]:
+        """Why the worker stopped early. Exit status 0 alone does not show that it finished."""
+        if self.all("done"):
+            return None
+        stage = self.last("stage").get("name", "starting Python")
+        how = f"raised {self.raised}" if self.raised else self.failure or "exited without an answer"
+        return f"{stage} {how}"
+
+
+def lines_of(output: bytes) -> Tuple[str, ...]:
+    lines = output.decode(errors="replace").splitlines()
+    return tuple(line.strip()[:300] for line in lines if line.strip())
+
+
+def describe_status(status: int) -> Optional[str]:
+    if status < 0:
+        names = {member.value: member.name for member in signal.Signals}
+        return f"crashed with {names.get(-status, f'signal {-status}')}"
+    if status >= 0xC0000000:
+        return f"crashed with 0x{status:08X} ({WINDOWS_CRASHES.get(status, 'a Windows exception')})"
+    return f"exited with status {status}" if status else None
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    """End the child and all that it started. One that is stuck in the kernel is abandoned."""
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    elif process.poll() is None:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            for descendant in psutil.Process(process.pid).children(recursive=True):
+                descendant.kill()
+        process.kill()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(1)
+
+
+def end_all() -> None:
+    """Children have their own process group, so Ctrl-C does not reach them."""
+    with _running_lock:
+        processes = list(_running)
+    for process in processes:
+        _end(process)
+
+
+def run_program(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    timeout: float,
+    progressed: Callable[[], bool] = lambda: False,
+) -> Finished:
+    """Run a program. The time limit starts again whenever it has progressed."""
+    # A file, since a grandchild that holds a pipe open would keep us waiting.
+    with tempfile.TemporaryFile() as output:
+        streams: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        try:
+            with _running_lock:
+                process = subprocess.Popen(argv, env=env, start_new_session=True, **streams)
+                _running.add(process)
+        except OSError as error:
+            return Finished(b"", f"could not be run: {error.strerror}")
+        try:
+            deadline = time.monotonic() + timeout
+            while process.poll() is None and time.monotonic() < deadline:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(0.02)
+                if progressed():
+                    deadline = time.monotonic() + timeout
+            status = process.poll()
+        finally:
+            _end(process)
+            with _running_lock:
+                _running.discard(process)
+        failure = f"hung for {timeout:g} s" if status is None else describe_status(status)
+        if process.poll() is None:
+            failure = f"{failure}, and its process {process.pid} cannot be ended"
+        output.seek(0)
+        return Finished(output.read(OUTPUT_LIMIT), failure)
+
+
+def _records(path: Path) -> Tuple[Record, ...]:
+    complete = path.read_bytes().split(b"\n")[:-1]
+    return tuple(json.loads(line) for line in complete)
+
+
+def _frame(path: Path) -> Optional[str]:
+    stack = path.read_text(errors="replace") if path.exists() else ""
+    frames = re.findall(r'File "([^<].*)", line (\d+) in (\S+)', stack.split("Current thread")[-1])
+    theirs = [frame for frame in frames if not frame[0].startswith(str(WORKERS))]
+    return "it was at {}:{} in {}".format(*theirs[0]) if theirs else None
+
+
+def run_worker(
+    name: str,
+    target: Target,
+    timeout: float,
+    arguments: Optional[Record] = None,
+    *,
+    own_interpreter: bool = False,
+    on_stage: Optional[Callable[[str], None]] = None,
+) -> Answer:
+    """Run a module of worker/. With on_stage, the time limit is for each stage."""
+    # -B, because a check changes nothing. No -I: the worker must see what training would see.
+    python = [sys.executable, "-E"] if own_interpreter else [target.python]
+    boot = [*python, "-B", str(WORKERS / "boot.py"), name]
+    with tempfile.TemporaryDirectory(prefix="envdoctor-") as folder:
+        answers, seen = Path(folder, "answers"), 0
+        answers.touch()
+
+        def progressed() -> bool:
+            nonlocal seen
+            if not on_stage:
+                return False
+            fresh = _records(answers)[seen:]
+            seen += len(fresh)
+            for record in fresh:
+                if record["event"] == "stage":
+                    on_stage(record["name"])
+            return bool(fresh)
+
+        argv = [*boot, str(answers), str(timeout), json.dumps(arguments or {})]
+        finished = run_program(argv, target.env, timeout, progressed)
+        frame = _frame(answers.with_suffix(".stack"))
+        return Answer(finished.output, finished.failure, _records(answers), frame)

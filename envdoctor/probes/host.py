@@ -1,0 +1,108 @@
+"""The operating system, and the hardware as it appears without a driver."""
+
+import os
+import platform
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Optional, Union
+
+from envdoctor.model.declarations import fact
+from envdoctor.model.errors import Unknown
+from envdoctor.model.machine import Host
+from envdoctor.model.settings import Target
+from envdoctor.model.shell import Shell
+from envdoctor.model.text import Files
+from envdoctor.probes.target import SYSTEM
+
+NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
+
+
+def read_text(path: Union[str, Path]) -> str:
+    """The file's text, or nothing if it cannot be read."""
+    try:
+        return Path(path).read_bytes().decode(errors="surrogateescape")
+    except OSError:
+        return ""
+
+
+def _wsl_version(kernel: str) -> Optional[int]:
+    if "Microsoft" in kernel:
+        return 1
+    # A custom kernel may have any name.
+    return 2 if "microsoft" in kernel or os.path.exists("/dev/dxg") else None
+
+
+def _in_container(target: Target) -> bool:
+    marked = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv", "/.singularity.d")))
+    grouped = re.search(r"/(docker|kubepods|lxc|containerd)", read_text("/proc/1/cgroup"))
+    return marked or bool(grouped) or "KUBERNETES_SERVICE_HOST" in target.env
+
+
+def _nvidia_card() -> Optional[bool]:
+    if sys.platform == "darwin":
+        return False
+    if sys.platform == "win32":
+        import winreg
+
+        try:
+            key = winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"SYSTEM\CurrentControlSet\Enum\PCI")
+            names = [winreg.EnumKey(key, i) for i in range(winreg.QueryInfoKey(key)[0])]
+        except OSError:
+            return None
+        return any(name.upper().startswith("VEN_10DE") for name in names)
+    if os.path.exists("/etc/nv_tegra_release"):  # a Jetson's GPU is not on the bus
+        return True
+    devices = list(Path("/sys/bus/pci/devices").glob("*"))
+    if not devices:
+        return None
+    return any(
+        read_text(device / "vendor").startswith(NVIDIA_VENDOR)
+        and read_text(device / "class").startswith(DISPLAY_CLASS)
+        for device in devices
+    )
+
+
+def user_shell() -> Shell:
+    if os.environ.get("SHELL"):
+        return Shell(Path(os.environ["SHELL"]).stem)
+    if SYSTEM != "windows":
+        return Shell()
+    return Shell("cmd" if "PROMPT" in os.environ else "powershell")  # only cmd sets PROMPT
+
+
+@fact
+def host(target: Target) -> Host:
+    linux = SYSTEM == "linux"
+    kernel = read_text("/proc/sys/kernel/osrelease").strip() if linux else platform.release()
+    wsl = _wsl_version(kernel) if linux else None
+    names = re.findall(r'^ID(?:_LIKE)?="?([^"\n]*)', read_text("/etc/os-release"), re.MULTILINE)
+    module = re.search(r"\s(\d{3,}\.\d+[\d.]*)\s", read_text("/proc/driver/nvidia/version"))
+    nodes = (node.name for node in Path("/dev").glob("*")) if linux else ()
+    return Host(
+        system=SYSTEM,
+        machine=platform.machine(),
+        kernel=kernel,
+        distribution=tuple(" ".join(names).split()),
+        wsl=wsl,
+        container=linux and _in_container(target),
+        nvidia_card=None if wsl else _nvidia_card(),
+        device_nodes=tuple(sorted(n for n in nodes if re.match("nvidia|dxg$|kfd$|dri$", n))),
+        module_version=module[1] if module else None,
+        root=sys.platform != "win32" and os.geteuid() == 0,
+        sudo=SYSTEM != "windows" and bool(shutil.which("sudo")),
+        home=os.path.expanduser("~"),
+        shell=user_shell(),
+    )
+
+
+@fact
+def files() -> Files:
+    def read(path: str) -> bytes:
+        try:
+            return Path(path).read_bytes()
+        except OSError as error:
+            raise Unknown(f"{path} cannot be read: {error.strerror}") from error
+
+    return Files(read, os.path.exists)

@@ -1,0 +1,112 @@
+"""Which tool owns the environment's torch, and whether it may be used."""
+
+import importlib.metadata
+import json
+import os
+import re
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Iterator, Optional, Tuple
+
+from envdoctor.knowledge.torch_builds import COMPANIONS
+from envdoctor.model.declarations import fact
+from envdoctor.model.python import CondaPackage, Installer, Interpreter, Package, Packages
+from envdoctor.model.settings import Target
+from envdoctor.model.units import numbers
+from envdoctor.probes.host import read_text
+
+CONDA_NAMES = ("pytorch", "pytorch-cpu", "pytorch-gpu", "cpuonly", *COMPANIONS)
+
+
+def _conda_packages(prefix: str) -> Iterator[CondaPackage]:
+    for path in sorted(Path(prefix, "conda-meta").glob("*-*-*.json")):
+        name, version, build = path.stem.rsplit("-", 2)
+        if name in CONDA_NAMES:
+            try:
+                record = json.loads(read_text(path))
+                source = record["url"].rsplit("/", 2)[0] if "url" in record else record["channel"]
+            except (ValueError, KeyError):
+                source = "conda-forge"
+            yield CondaPackage(name, version, build, source)
+
+
+def _pip_replaced(prefix: str, torch: Optional[Package]) -> bool:
+    """Whether pip has been run over conda's torch, which leaves conda's record behind."""
+    records = "".join(map(read_text, Path(prefix, "conda-meta").glob("pytorch-[0-9]*.json")))
+    listed = re.findall(r"torch-[^/\"]+\.(?:dist|egg)-info", records)
+    return bool(torch and listed and os.path.basename(torch.record) not in listed)
+
+
+def _conda(interpreter: Interpreter, target: Target, owned: Tuple[CondaPackage, ...]) -> Installer:
+    named = [target.env.get(variable) for variable in ("CONDA_EXE", "MAMBA_EXE")]
+    candidates = filter(None, [*named, "conda", "mamba", "micromamba"])
+    found = (shutil.which(name, path=target.env.get("PATH")) for name in candidates)
+    program = next(filter(None, found), None)
+    command = (program or "conda", "install", "--prefix", interpreter.prefix)
+    obstacle = None if program else "conda installed this torch, and conda is not on PATH"
+    return Installer("conda", command, interpreter.prefix, obstacle, owned)
+
+
+def _own_pip_reaches_others() -> bool:
+    try:
+        return numbers(importlib.metadata.version("pip")) >= (22, 3)  # the first with --python
+    except importlib.metadata.PackageNotFoundError:
+        return False
+
+
+def _pip_or_uv(interpreter: Interpreter, target: Target, packages: Packages) -> Installer:
+    python, site, torch = interpreter.path, interpreter.site, packages.installed.get("torch")
+    uv = shutil.which(target.env.get("UV", "uv"), path=target.env.get("PATH"))
+    has_pip = "pip" in packages.installed
+    by_uv = torch and read_text(Path(torch.record, "INSTALLER")).strip() == "uv"
+    if uv and (by_uv or not has_pip):
+        return Installer("uv", (uv, "pip", "install", "--python", python), site)
+    if not has_pip and _own_pip_reaches_others():
+        return Installer("pip", (sys.executable, "-m", "pip", "--python", python, "install"), site)
+    command, user_site = (python, "-m", "pip", "install"), interpreter.user_site
+    if not has_pip:
+        return Installer("pip", command, site, "this environment has no pip, and uv is not on PATH")
+    in_user_site = torch and os.path.dirname(torch.record) == user_site
+    if user_site and not interpreter.virtual and (in_user_site or not _writable(site)):
+        return Installer("pip", (*command, "--user"), user_site)
+    return Installer("pip", command, site)
+
+
+def _writable(folder: str) -> bool:
+    path = Path(folder)
+    return os.access(next(p for p in (path, *path.parents) if p.exists()), os.W_OK)
+
+
+def _obstacle(installer: Installer, interpreter: Interpreter, packages: Packages) -> Optional[str]:
+    torch = packages.installed.get("torch")
+    if interpreter.externally_managed and installer.kind != "conda":
+        return "this Python belongs to the system (PEP 668), which installing into it could break"
+    if not _writable(installer.folder):
+        return f"{installer.folder} is not writable"
+    replaced = torch and installer.kind != "conda" and torch.record.startswith(installer.folder)
+    if torch and replaced and not Path(torch.record, "RECORD").exists():
+        return "this torch does not list its files, so its build could not be had again by undo"
+    return installer.obstacle
+
+
+def _torch_pins(packages: Packages) -> Iterator[Tuple[str, str]]:
+    for package in packages.installed.values():
+        if package.name not in COMPANIONS:
+            metadata = read_text(Path(package.record, "METADATA"))
+            pin = re.search(r"^Requires-Dist: torch ?\(?([<>=!~][^;)\r\n]*)\)?\r?$", metadata, re.M)
+            if pin:
+                yield package.name, pin[1]
+
+
+@fact
+def installer(interpreter: Interpreter, target: Target, packages: Packages) -> Installer:
+    owned = tuple(_conda_packages(interpreter.prefix))
+    conda_torch = any(package.name == "pytorch" for package in owned)
+    if conda_torch and not _pip_replaced(interpreter.prefix, packages.installed.get("torch")):
+        found = _conda(interpreter, target, owned)
+    else:
+        found = _pip_or_uv(interpreter, target, packages)
+    obstacle = _obstacle(found, interpreter, packages)
+    return replace(found, obstacle=obstacle, torch_pins=tuple(_torch_pins(packages)))

@@ -1,0 +1,48 @@
+"""The CUDA toolkit, found as torch's extension builder finds it."""
+
+import glob
+import os
+import re
+import shutil
+from typing import Optional, Tuple
+
+from envdoctor.model.declarations import fact
+from envdoctor.model.errors import NotApplicable
+from envdoctor.model.machine import Host, Toolkit
+from envdoctor.model.settings import Settings, Target
+from envdoctor.model.units import MajorMinor
+from envdoctor.probes.child import run_program
+
+WINDOWS_HOMES = "C:/Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*.*"
+
+
+def _nvcc_in(home: str) -> Optional[str]:
+    return shutil.which("nvcc", path=os.path.join(home, "bin"))
+
+
+def _installed(host: Host) -> Tuple[Tuple[str, MajorMinor], ...]:
+    homes = glob.glob(WINDOWS_HOMES if host.system == "windows" else "/usr/local/cuda-*.*")
+    numbered = ((home, re.search(r"\d+\.\d+$", home)) for home in sorted(homes) if _nvcc_in(home))
+    return tuple((home, MajorMinor.parse(number[0])) for home, number in numbered if number)
+
+
+@fact
+def toolkit(target: Target, settings: Settings, host: Host) -> Toolkit:
+    if not target.gpus:
+        raise NotApplicable("the job needs no GPU")
+    installed = _installed(host)
+    variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if target.env.get(name)), None)
+    on_path = shutil.which("nvcc", path=target.env.get("PATH"))
+    if variable:
+        home = target.env[variable]
+    elif on_path:
+        home = os.path.dirname(os.path.dirname(on_path))
+    else:
+        home = installed[0][0] if installed and host.system == "windows" else "/usr/local/cuda"
+    nvcc = _nvcc_in(home) if variable else on_path or _nvcc_in(home)
+    if not nvcc:
+        return Toolkit(home if variable else None, variable, installed=installed)
+    output = run_program([nvcc, "--version"], target.env, settings.timeout).output
+    release = re.search(r"release (\d+\.\d+)", output.decode(errors="replace"))
+    version = MajorMinor.parse(release[1]) if release else None
+    return Toolkit(home, variable, nvcc, version, installed)

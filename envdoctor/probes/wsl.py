@@ -1,0 +1,65 @@
+"""The driver's files inside WSL, and the loader's configuration."""
+
+import glob
+import os
+import shutil
+from typing import Iterator, Optional, Set
+
+from envdoctor.model.declarations import fact
+from envdoctor.model.errors import NotApplicable
+from envdoctor.model.machine import WSL_LIB, Host, LinuxDriverFile, Wsl
+from envdoctor.model.settings import Settings, Target
+from envdoctor.probes.child import run_program
+from envdoctor.probes.host import read_text
+
+# A Linux driver's files carry its version, as in libcuda.so.580.65.06. WSL's end in .1 and .1.1.
+LINUX_DRIVER_FILES = [
+    f"/usr/lib*/{folder}{name}.so.[0-9][0-9][0-9].*"
+    for folder in ("", "*-linux-gnu/", "*-linux-gnu/nvidia/*/")
+    for name in ("libcuda", "libnvidia-ml")
+]
+
+
+def _loader_folders(conf: str, seen: Set[str]) -> Iterator[str]:
+    seen.add(conf)
+    for line in read_text(conf).splitlines():
+        words = line.split("#")[0].split()
+        if words[:1] != ["include"]:
+            yield from (word.rstrip("/") for word in words)
+            continue
+        for pattern in words[1:]:
+            for included in sorted(glob.glob(os.path.join(os.path.dirname(conf), pattern))):
+                if included not in seen:
+                    yield from _loader_folders(included, seen)
+
+
+def _owner(path: str, target: Target, timeout: float) -> Optional[str]:
+    queries = (["dpkg-query", "-S"], ["rpm", "-qf", "--qf", "%{NAME}"], ["pacman", "-Qoq"])
+    for query in queries:
+        if shutil.which(query[0]):
+            answer = run_program([*query, path], target.env, timeout)
+            if not answer.failure and answer.last_lines():
+                return answer.last_lines(1)[0].split(":")[0]
+    return None
+
+
+@fact
+def wsl(host: Host, target: Target, settings: Settings) -> Wsl:
+    if not host.wsl:
+        raise NotApplicable("not WSL")
+    present = (path for path in glob.glob(f"{WSL_LIB}/libcuda.so*") if os.path.exists(path))
+    strays = {
+        os.path.realpath(path) for pattern in LINUX_DRIVER_FILES for path in glob.glob(pattern)
+    }
+    return Wsl(
+        version=host.wsl,
+        distribution=target.env.get("WSL_DISTRO_NAME"),
+        libraries=tuple(sorted(map(os.path.basename, present))),
+        loader_folders=tuple(_loader_folders("/etc/ld.so.conf", set())),
+        linux_driver=tuple(
+            LinuxDriverFile(path, _owner(path, target, settings.timeout))
+            for path in sorted(strays)
+            if os.path.exists(path) and not path.startswith("/usr/lib/wsl/")
+        ),
+        ldconfig=shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin") or "ldconfig",
+    )

@@ -1,0 +1,43 @@
+"""Describes the interpreter, without importing torch."""
+
+import importlib.util
+import multiprocessing
+import os
+import site
+import sys
+import sysconfig
+from typing import Any, Dict, Optional
+
+from . import Send
+
+
+def glibc() -> Optional[str]:
+    try:
+        return (getattr(os, "confstr")("CS_GNU_LIBC_VERSION") or "").split()[1]  # noqa: B009
+    except (AttributeError, IndexError, OSError, ValueError):
+        return None
+
+
+def main(send: Send, arguments: Dict[str, Any]) -> None:
+    virtual = sys.prefix != sys.base_prefix or hasattr(sys, "real_prefix")
+    marker = os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
+    free_threaded = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    facts = {
+        "path": sys.executable,  # the interpreter itself, where the command is a shim
+        "version": ".".join(map(str, sys.version_info[:3])),
+        "prefix": sys.prefix,
+        "virtual": virtual,
+        "sys_path": list(sys.path),
+        "site": sysconfig.get_path("platlib"),
+        "user_site": site.getusersitepackages() if site.ENABLE_USER_SITE else None,
+        "externally_managed": not virtual and os.path.exists(marker),
+        "start_method": multiprocessing.get_start_method(),
+        "abi": f"cp{sys.version_info[0]}{sys.version_info[1]}{free_threaded}",
+        "libc": glibc(),
+        "bits": 64 if sys.maxsize > 2**32 else 32,
+    }
+    sys.path[:0] = arguments["script_folder"]
+    spec = importlib.util.find_spec("torch")
+    # A leftover folder without __init__.py imports as an empty namespace: that is no torch.
+    origin = spec.origin if spec and spec.has_location else None
+    send("interpreter", torch_origin=origin, **facts)

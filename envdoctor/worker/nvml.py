@@ -1,0 +1,52 @@
+"""Asks NVML for memory and processes. This one runs in envdoctor's own interpreter."""
+
+from typing import Any, Dict, List
+
+import pynvml
+
+from . import Send
+
+
+def ask(function: str, *args: Any) -> Any:
+    """One query can be unsupported, as processes are under WSL, while the others work."""
+    try:
+        answer = getattr(pynvml, function)(*args)
+    except pynvml.NVMLError:
+        return None
+    return answer.decode(errors="replace") if isinstance(answer, bytes) else answer
+
+
+def processes(handle: Any) -> List[Dict[str, Any]]:
+    found = {
+        process.pid: process.usedGpuMemory
+        for kind in ("Graphics", "Compute")
+        for process in ask(f"nvmlDeviceGet{kind}RunningProcesses", handle) or ()
+    }
+    return [
+        {"pid": pid, "name": ask("nvmlSystemGetProcessName", pid) or "unnamed", "used": used}
+        for pid, used in found.items()
+    ]
+
+
+def main(send: Send, arguments: Dict[str, Any]) -> None:
+    send("stage", name="nvmlInit")
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        send("init", code=error.value, text=str(error))
+        return
+    send("init", code=0, version=ask("nvmlSystemGetDriverVersion"))
+    send("stage", name="listing the GPUs")
+    for index in range(ask("nvmlDeviceGetCount") or 0):
+        handle = ask("nvmlDeviceGetHandleByIndex", index)
+        if handle is not None:
+            memory = ask("nvmlDeviceGetMemoryInfo", handle)
+            send(
+                "card",
+                index=index,
+                name=ask("nvmlDeviceGetName", handle) or "unnamed GPU",
+                uuid=ask("nvmlDeviceGetUUID", handle) or "",
+                total=memory and memory.total,
+                free=memory and memory.free,
+                processes=processes(handle),
+            )
