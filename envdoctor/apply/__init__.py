@@ -1,0 +1,1 @@
+"""The steps that change the machine, the journal that records them, and undo."""

@@ -1,0 +1,70 @@
+"""Replaces a file or a link in one move. It is also run as a script, by sudo."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+from typing import Optional, Sequence
+
+
+def temporary_name(path: str) -> str:
+    """Always the same, so that undo can clear up after a kill."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.envdoctor-tmp")
+
+
+def _write(temporary: str, path: str, content: bytes, mode: int) -> None:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    with open(os.open(temporary, flags, 0o600), "wb") as out:
+        out.write(content)
+        out.flush()
+        os.fsync(out.fileno())
+    if not os.path.isfile(path) or os.path.islink(path):
+        os.chmod(temporary, mode)
+        return
+    old, new = os.stat(path), os.stat(temporary)
+    if sys.platform != "win32" and (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+        os.chown(temporary, old.st_uid, old.st_gid)
+    shutil.copystat(path, temporary)
+    os.utime(temporary)  # or Python would go on using its compiled copy of the old text
+
+
+def put(
+    path: str,
+    content: Optional[bytes],
+    link: Optional[str] = None,
+    folders: Sequence[str] = (),
+    mode: int = 0o644,
+) -> None:
+    """Make path a file, a link, or with neither nothing. The folders come and go with it."""
+    temporary = temporary_name(path)
+    if os.path.lexists(temporary):
+        os.unlink(temporary)
+    if content is None and link is None:
+        if os.path.lexists(path):
+            os.unlink(path)
+        for folder in reversed(folders):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+        return
+    for folder in folders:
+        os.makedirs(folder, 0o755, exist_ok=True)
+    try:
+        if link is not None:
+            os.symlink(link, temporary)
+        elif content is not None:
+            _write(temporary, path, content, mode)
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+if __name__ == "__main__":
+    name, text, target, parents = json.load(sys.stdin)
+    try:
+        put(name, None if text is None else bytes.fromhex(text), target, parents)
+    except OSError as error:
+        sys.exit(error.strerror)

@@ -1,0 +1,129 @@
+"""The steps that edit a file and make a link."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, List, Optional, Tuple
+
+from envdoctor.apply import atomic
+from envdoctor.apply.base import Change, Trace, Workplace
+from envdoctor.apply.running import run, with_root
+from envdoctor.model.errors import StepFailed
+from envdoctor.model.plans import Preview
+from envdoctor.model.text import unified_diff
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What is at a path: a file, a link, or with neither nothing."""
+
+    content: Optional[bytes] = None
+    link: Optional[str] = None
+
+    @classmethod
+    def at(cls, path: str) -> "Entry":
+        if os.path.islink(path):
+            return cls(link=os.readlink(path))
+        return cls(Path(path).read_bytes()) if os.path.exists(path) else cls()
+
+
+@dataclass
+class FileTrace(Trace):
+    kind: ClassVar[str] = "file"
+    path: str
+    before: Entry
+    after: Entry
+    as_root: bool = False
+    new_folders: List[str] = field(default_factory=list)
+
+    def describe(self) -> str:
+        return f"{'Remove' if self.before == Entry() else 'Restore'} {self.path}"
+
+    def put(self, entry: Entry, place: Workplace) -> None:
+        helper = [sys.executable, "-I", "-S", "-B", atomic.__file__]
+        argv = with_root(helper, place) if self.as_root else helper
+        if argv == helper:
+            atomic.put(self.path, entry.content, entry.link, self.new_folders)
+            return
+        content = None if entry.content is None else entry.content.hex()
+        run(
+            argv,
+            place,
+            stdin=json.dumps([self.path, content, entry.link, self.new_folders]).encode(),
+        )
+
+    def revert(self, place: Workplace, finished: bool) -> None:
+        now = Entry.at(self.path)
+        if now not in (self.before, self.after):
+            message = f"{self.path} has changed since the fix, so it was left as it is"
+            if self.before.content is not None:
+                copy = place.folder / os.path.basename(self.path)
+                copy.write_bytes(self.before.content)
+                message += f". Its text from before the fix is in {copy}"
+            raise StepFailed(message)
+        leftovers = (atomic.temporary_name(self.path), *self.new_folders)
+        if now != self.before or any(map(os.path.lexists, leftovers)):
+            self.put(self.before, place)
+
+
+class _FileChange(Change):
+    path: str
+    as_root: bool
+
+    def touches(self) -> Tuple[str, ...]:
+        return (os.path.realpath(self.path),)
+
+    def _trace(self, path: str, before: Entry, after: Entry) -> FileTrace:
+        missing = [str(folder) for folder in reversed(Path(path).parents) if not folder.exists()]
+        return FileTrace(path, before, after, self.as_root, missing)
+
+    def perform(self, trace: Trace, place: Workplace) -> None:
+        assert isinstance(trace, FileTrace)
+        trace.put(trace.after, place)
+
+
+@dataclass(frozen=True)
+class EditFile(_FileChange):
+    """Replace a file's bytes. With before=None, create it."""
+
+    path: str
+    before: Optional[bytes]
+    after: bytes
+    as_root: bool = False
+
+    def preview(self) -> Preview:
+        inside = self.path.startswith(os.path.join(os.getcwd(), "")) and os.getcwd() != os.sep
+        shown = os.path.relpath(self.path) if inside else self.path
+        description = f"{'Create' if self.before is None else 'Edit'} {shown}"
+        diff = unified_diff(shown, self.before or b"", self.after)
+        return Preview("edit-file", description + (", as root" if self.as_root else ""), diff)
+
+    def prepare(self, place: Workplace) -> Trace:
+        path = os.path.realpath(self.path)  # a linked dotfile stays a link
+        if Entry.at(path) != Entry(self.before):
+            raise StepFailed(f"{self.path} has changed since the plan was made")
+        as_user = self.before is not None and not self.as_root
+        if as_user and not (os.stat(path).st_mode & 0o222 and os.access(path, os.W_OK)):
+            raise StepFailed(f"{self.path} is read-only")
+        return self._trace(path, Entry(self.before), Entry(self.after))
+
+
+@dataclass(frozen=True)
+class MakeLink(_FileChange):
+    """Make a symbolic link where there is nothing, or only a link that leads nowhere."""
+
+    path: str
+    target: str
+    as_root: bool = False
+
+    def preview(self) -> Preview:
+        description = f"Link {self.path} -> {self.target}"
+        return Preview("make-link", description + (", as root" if self.as_root else ""))
+
+    def prepare(self, place: Workplace) -> Trace:
+        before, after = Entry.at(self.path), Entry(link=self.target)
+        if os.path.exists(self.path) and before != after:
+            raise StepFailed(f"{self.path} already exists, and was left as it is")
+        return self._trace(os.path.abspath(self.path), before, after)

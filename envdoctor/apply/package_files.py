@@ -1,0 +1,92 @@
+"""The files of installed packages, in a site-packages folder or a conda prefix."""
+
+import contextlib
+import csv
+import glob
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Dict, Iterable, Iterator, List, Set
+
+from envdoctor.apply.atomic import temporary_name
+from envdoctor.model.python import packages_in
+
+CONDA_META = "conda-meta"
+
+
+def inventory(folder: str, conda: bool) -> Dict[str, str]:
+    """Each package's record, relative to the folder, with the package's name."""
+    if conda:
+        records = Path(folder, CONDA_META).glob("*-*-*.json")
+        return {os.path.join(CONDA_META, r.name): r.stem.rsplit("-", 2)[0] for r in records}
+    entries = os.listdir(folder) if os.path.isdir(folder) else []
+    return {package.record: package.name for package in packages_in("", entries)}
+
+
+def walk(folder: str, start: str = "") -> Iterator[str]:
+    for parent, folders, names in os.walk(os.path.join(folder, start)):
+        if os.path.isdir(os.path.join(parent, CONDA_META)):  # base holds the other environments
+            folders[:] = set(folders) - {"envs", "pkgs"}
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        relative = os.path.relpath(parent, folder)
+        yield from (os.path.normpath(os.path.join(relative, name)) for name in (*names, *links))
+
+
+def files_of(folder: str, record: str) -> List[str]:
+    """What the package lists, and its record. One that is half written lists nothing."""
+    path, listed = Path(folder, record), []
+    with contextlib.suppress(OSError, ValueError, KeyError, csv.Error):
+        if record.startswith(CONDA_META):
+            listed = json.loads(path.read_bytes())["files"]
+        else:
+            rows = csv.reader((path / "RECORD").read_text(encoding="utf-8").splitlines())
+            listed = [row[0] for row in rows if row]
+    own = list(walk(folder, record)) if path.is_dir() else [record]
+    names = dict.fromkeys(os.path.normpath(name) for name in (*listed, *own))
+    return [name for name in names if _is_file_or_link(os.path.join(folder, name))]
+
+
+def _is_file_or_link(path: str) -> bool:
+    return os.path.islink(path) or os.path.isfile(path)
+
+
+def duplicate(source: str, target: str) -> None:
+    """A hard link takes no room. Installers replace files, and never write into them."""
+    try:
+        if os.path.islink(source):
+            os.symlink(os.readlink(source), target)
+        else:
+            os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def restore(kept: str, path: str) -> None:
+    if os.path.lexists(path) and os.path.samestat(os.lstat(kept), os.lstat(path)):
+        return
+    temporary = temporary_name(path)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if os.path.lexists(temporary):
+        os.unlink(temporary)
+    duplicate(kept, temporary)
+    os.replace(temporary, path)
+
+
+def remove(folder: str, names: Iterable[str]) -> None:
+    """Remove files, their compiled copies, and the folders that this leaves empty."""
+    emptied: Set[Path] = set()
+    for name in names:
+        path = Path(folder, name)
+        doomed = [path]
+        if path.suffix == ".py":
+            doomed += (path.parent / "__pycache__").glob(f"{glob.escape(path.stem)}.*.pyc")
+        for file in doomed:
+            with contextlib.suppress(FileNotFoundError):
+                file.unlink()
+            emptied.update(
+                p for p in file.parents if Path(folder) in p.parents and ".." not in p.parts
+            )
+    for directory in sorted(emptied, key=lambda p: len(p.parts), reverse=True):
+        with contextlib.suppress(OSError):
+            directory.rmdir()

@@ -1,0 +1,31 @@
+"""What a plug-in needs, beside the facts in envdoctor.model. The built-in ones use no more."""
+
+from envdoctor.apply.commands import RunCommand
+from envdoctor.apply.files import EditFile, MakeLink
+from envdoctor.apply.packages import ChangePackages
+from envdoctor.model.declarations import check, fact, fix
+from envdoctor.model.errors import NotApplicable, Unknown
+from envdoctor.model.findings import Finding, Location, error, note, warning
+from envdoctor.model.plans import Instruction, Plan, manual, safe, unsafe
+
+__all__ = [
+    "ChangePackages",
+    "EditFile",
+    "Finding",
+    "Instruction",
+    "Location",
+    "MakeLink",
+    "NotApplicable",
+    "Plan",
+    "RunCommand",
+    "Unknown",
+    "check",
+    "error",
+    "fact",
+    "fix",
+    "manual",
+    "note",
+    "safe",
+    "unsafe",
+    "warning",
+]
