@@ -1,0 +1,35 @@
+"""The envdoctor command."""
+
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from envdoctor.cli.commands import envdoctor
+from envdoctor.model.errors import UsageError
+from envdoctor.model.shell import hide_credentials
+from envdoctor.render.terminal import Line, show
+
+USAGE, INTERRUPTED = 2, 130
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    show(
+        [Line(f"envdoctor: {hide_credentials(' '.join(message.split()))}", wrap=False)], sys.stderr
+    )
+    sys.exit(status)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that children are ended too
+    try:
+        sys.exit(envdoctor.main(sys.argv[1:] or ["--help"], "envdoctor", standalone_mode=False))
+    except click.ClickException as error:
+        _stop(error.format_message(), USAGE)
+    except UsageError as error:
+        _stop(str(error), USAGE)
+    except (click.Abort, KeyboardInterrupt):
+        _stop("interrupted", INTERRUPTED)
+    except OSError as error:
+        _stop(str(error), USAGE)

@@ -1,0 +1,35 @@
+"""Shows a plan, and asks before it is carried out."""
+
+import sys
+from dataclasses import dataclass
+from typing import List, Sequence, TextIO
+
+import click
+
+from envdoctor.model.plans import Repair
+from envdoctor.render.changes import by_plan, plan_lines
+from envdoctor.render.terminal import StatusLine, show
+
+
+@dataclass(frozen=True)
+class Consent:
+    yes: bool
+    unsafe: bool
+    stream: TextIO
+    status: StatusLine
+
+    def __call__(self, repairs: Sequence[Repair]) -> List[Repair]:
+        self.status("")
+        asking = not self.yes and bool(sys.stdin) and sys.stdin.isatty()
+        # Nobody can agree to a plan that went into a pipe.
+        show(
+            plan_lines(repairs), sys.stderr if asking and not self.stream.isatty() else self.stream
+        )
+        agreed = [repair for repair in repairs if repair.plan.safety == "safe"]
+        if agreed and asking and not click.confirm("Apply the safe fixes?", default=True, err=True):
+            agreed = []
+        for group in by_plan([repair for repair in repairs if repair.plan.safety == "unsafe"]):
+            question = f"{group[0].plan.summary} Go ahead?"
+            if click.confirm(question, default=self.unsafe, err=True) if asking else self.unsafe:
+                agreed += group
+        return agreed

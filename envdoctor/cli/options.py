@@ -1,0 +1,79 @@
+"""The options, each declared once. None stands for an option that was not given."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Callable, Dict, Iterable, TypeVar
+
+import click
+
+from envdoctor.model.errors import UsageError
+from envdoctor.model.settings import DEFAULT_TIMEOUT, PLATFORMS, Settings
+from envdoctor.render.terminal import Line, show
+
+F = TypeVar("F", bound=Callable[..., Any])
+FORMATS = ("text", "json")
+FLAG: Dict[str, Any] = {"is_flag": True, "default": None}
+OPTIONS: Dict[str, Dict[str, Any]] = {
+    "python": {"metavar": "PATH", "help": "The interpreter, venv or conda folder to examine."},
+    "gpus": {"type": int, "metavar": "N", "help": "GPUs that the job needs; 0 trains on the CPU."},
+    "vram": {"metavar": "SIZE", "help": "Free memory needed on each GPU, such as 10GiB."},
+    "platform": {"type": click.Choice(PLATFORMS), "help": "Judge the job as it would run there."},
+    "quick": {**FLAG, "help": "Never import torch."},
+    "only": {"metavar": "ID", "multiple": True, "help": "Check only this id or family."},
+    "ignore": {"metavar": "ID", "multiple": True, "help": "Leave out this id or family."},
+    "strict": {**FLAG, "help": "Warnings block too."},
+    "timeout": {
+        "type": float,
+        "metavar": "SECONDS",
+        "help": f"The longest that one probe may take ({DEFAULT_TIMEOUT:g}).",
+    },
+    "format": {"type": click.Choice(FORMATS), "help": "json is one document on stdout."},
+    "apply": {**FLAG, "help": "Carry out the plan, check again, and run the benchmark."},
+    "yes": {**FLAG, "help": "Do not ask."},
+    "unsafe": {**FLAG, "help": "Also apply fixes that change results or pins."},
+    "no-bench": {**FLAG, "help": "Leave out the benchmark."},
+    "torch-index": {"metavar": "URL", "help": "A mirror of PyTorch's wheel index; file:// works."},
+    "list": {**FLAG, "help": "Show the recorded runs, and change nothing."},
+}
+
+
+def options(names: str) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for name in reversed(names.split()):
+            function = click.option(f"--{name}", **OPTIONS[name])(function)
+        return function
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class Invocation:
+    given: Dict[str, Any]  # on the command line
+    options: Dict[str, Any]  # with the project's filled in
+    settings: Settings
+
+    @property
+    def json(self) -> bool:
+        return self.options.get("format") == "json"
+
+    def answer(self, document: Dict[str, Any], lines: Iterable[Line]) -> None:
+        if self.json:
+            print(json.dumps(document, indent=2), flush=True)
+        else:
+            show(lines)
+
+
+def invocation(given: Dict[str, Any]) -> Invocation:
+    """The project's options count only where the command has that option."""
+    from envdoctor.model.options import settings_from
+    from envdoctor.probes.project_options import with_project_options
+
+    typed = {
+        name: None if value is False or value == () else value for name, value in given.items()
+    }
+    merged = {
+        k: v for k, v in with_project_options(typed).items() if k in given or k == "torch_index"
+    }
+    if merged.get("format", "text") not in FORMATS:
+        raise UsageError(f"format must be text or json, not {merged['format']!r}")
+    return Invocation(typed, merged, settings_from(merged))

@@ -1,0 +1,145 @@
+"""Runs the checks, orders their findings, and asks the fixes for plans."""
+
+import difflib
+from dataclasses import dataclass, replace
+from typing import Callable, List, Optional, Sequence, Tuple
+
+from envdoctor.engine.overview import overview
+from envdoctor.engine.plugins import Plugins, load_plugins
+from envdoctor.job.launch import parse_launch
+from envdoctor.model.declarations import Check, matches
+from envdoctor.model.errors import NotApplicable, Unknown, UsageError
+from envdoctor.model.findings import SEVERITIES, Finding
+from envdoctor.model.plans import Plan, Repair, manual
+from envdoctor.model.report import CheckResult, Report
+from envdoctor.model.settings import Settings, Target
+from envdoctor.probes.child import end_all
+from envdoctor.probes.store import Facts
+from envdoctor.probes.target import find_target
+
+Progress = Callable[[str], None]
+# From the hardware up: what is wrong lower down is mended first.
+FAMILIES = ("python", "wsl", "cuda", "torch", "toolkit", "memory", "distributed", "workers")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    report: Report
+    repairs: Tuple[Repair, ...]
+
+
+def quiet(text: str) -> None:
+    pass
+
+
+def target_of(settings: Settings) -> Target:
+    return find_target(settings, parse_launch(settings.launch) if settings.launch else None)
+
+
+def _rank(id: str) -> int:
+    family = id.split(".")[0]
+    return FAMILIES.index(family) if family in FAMILIES else len(FAMILIES)
+
+
+def _selected(checks: Sequence[Check], settings: Settings) -> List[Check]:
+    ids = [check.id for check in checks]
+    for pattern in settings.only:  # a misspelt --only would check nothing, and say ready
+        if not any(matches(id, [pattern]) for id in ids):
+            close = difflib.get_close_matches(pattern, [*ids, *FAMILIES], n=1)
+            hint = f" (did you mean {close[0]}?)" if close else ""
+            raise UsageError(f"no check has the id or family {pattern!r}{hint}")
+    wanted = (check for check in checks if not settings.only or matches(check.id, settings.only))
+    kept = (check for check in wanted if not matches(check.id, settings.ignore))
+    return sorted(kept, key=lambda check: _rank(check.id))
+
+
+def _run(check: Check, facts: Facts) -> Tuple[CheckResult, List[Finding]]:
+    found: List[Finding] = []
+    outcome, reason = "passed", None
+    try:
+        for finding in check.function(*facts.arguments(check.needs)) or ():
+            found.append(replace(finding, id=check.id))
+    except NotApplicable as why:
+        outcome, reason = "skipped", str(why)
+    except Unknown as why:
+        outcome, reason = "unknown", str(why)
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        outcome, reason = "unknown", f"the check raised {error!r}"
+    if outcome != "unknown" and any(finding.severity != "note" for finding in found):
+        outcome, reason = "failed", None
+    return CheckResult(check.id, outcome, reason, check.advisory), found
+
+
+def _root_causes_first(findings: Sequence[Finding], checks: Sequence[Check]) -> List[Finding]:
+    causes = {check.id: check.symptom_of for check in checks}
+    ordered = sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    errors = [finding.id for finding in ordered if finding.severity == "error"]
+
+    def root(id: str, seen: Tuple[str, ...]) -> str:
+        found = (other for other in errors if other not in seen and matches(other, causes[id]))
+        cause = next(found, None)
+        return root(cause, (*seen, cause)) if cause else id
+
+    roots = {finding.id: root(finding.id, (finding.id,)) for finding in ordered}
+    linked = [f if roots[f.id] == f.id else replace(f, caused_by=roots[f.id]) for f in ordered]
+    return sorted(linked, key=lambda finding: finding.caused_by is not None)
+
+
+def _plan(finding: Finding, plugins: Plugins, facts: Facts) -> Optional[Plan]:
+    if finding.severity == "note" or finding.caused_by:
+        return None
+    cautions: Tuple[str, ...] = ()
+    for fix in (fix for fix in plugins.fixes if finding.id in fix.ids):
+        try:
+            plan = fix.function(finding, *facts.arguments(fix.needs))
+        except NotApplicable:
+            continue
+        except UsageError:
+            raise
+        except (Exception, SystemExit) as error:
+            why = str(error) if isinstance(error, Unknown) else f"its fix raised {error!r}"
+            cautions = (f"envdoctor cannot do this for you: {why}.",)
+            continue
+        if plan:
+            return plan
+    if not finding.remedy:
+        return None
+    return replace(manual(finding.remedy, *finding.commands), cautions=cautions)
+
+
+def judge(facts: Facts, plugins: Plugins, progress: Progress = quiet) -> Diagnosis:
+    settings = facts.get(Settings)
+    checks = _selected(plugins.checks, settings)
+    facts.start(need for check in checks for need in check.needs)
+    results = [
+        CheckResult(f"plugin.{name}", "unknown", why) for name, why in plugins.broken.items()
+    ]
+    found: List[Finding] = []
+    for number, check in enumerate(checks, 1):
+        progress(f"Checking {check.id.split('.')[0]} ({number} of {len(checks)})")
+        result, findings = _run(check, facts)
+        results.append(result)
+        found += findings
+    findings, repairs = [], []
+    for finding in _root_causes_first(found, checks):
+        plan = _plan(finding, plugins, facts)
+        findings.append(replace(finding, fix=plan.safety) if plan else finding)
+        if plan:
+            repairs.append(Repair(findings[-1], plan))
+    python = facts.get(Target).python
+    report = Report(python, tuple(findings), tuple(results), overview(facts), settings.strict)
+    return Diagnosis(report, tuple(repairs))
+
+
+def diagnose(settings: Settings, progress: Progress = quiet) -> Diagnosis:
+    plugins = load_plugins()
+    facts = Facts(plugins.providers, [settings, target_of(settings)])
+    try:
+        diagnosis = judge(facts, plugins, progress)
+        facts.wait()
+    except BaseException:
+        end_all()
+        raise
+    return diagnosis

@@ -1,0 +1,108 @@
+"""Applies plans, checks again, and says honestly how each turned out."""
+
+from dataclasses import replace
+from typing import Callable, Dict, List, Sequence, Set, Tuple
+
+from envdoctor.apply.base import Change
+from envdoctor.apply.execute import carry_out
+from envdoctor.apply.journal import Journal, locked, new_journal
+from envdoctor.engine.bench import bench_after_fix
+from envdoctor.engine.diagnosis import Progress, diagnose
+from envdoctor.model.errors import StepFailed
+from envdoctor.model.findings import SEVERITIES
+from envdoctor.model.plans import Plan, Repair
+from envdoctor.model.report import FixReport, Report
+from envdoctor.model.settings import Settings
+
+Key = Tuple[str, str]
+Consent = Callable[[Sequence[Repair]], Sequence[Repair]]  # shows plans, returns those agreed to
+# One fix can uncover another fault, as a loader path does a torch that the driver cannot run.
+MAX_ROUNDS = 8
+
+
+def _outcome(repair: Repair, before: Report, after: Report) -> Repair:
+    finding = repair.finding
+    if repair.plan.restart:
+        return replace(repair, status="pending-restart", reason="it takes effect in a new terminal")
+    if any(left.key == finding.key and left.severity != "note" for left in after.findings):
+        return replace(repair, status="ineffective", reason="the check still fails")
+    for check in after.unanswered:
+        if check.id == finding.id and check not in before.unanswered:
+            return replace(
+                repair, status="ineffective", reason=f"cannot be checked: {check.reason}"
+            )
+    known = {old.id for old in before.findings}
+    for new in after.findings:
+        swapped = finding.id.startswith("torch.") and new.id.startswith("torch.")
+        if swapped and new.severity == "error" and new.id not in known:
+            return replace(repair, status="ineffective", reason=f"the new build fails: {new.id}")
+    return replace(repair, status="verified")
+
+
+def _apply(repairs: Sequence[Repair], journal: Journal, progress: Progress) -> List[Repair]:
+    """Returns those that were tried. A plan for a file that another has just changed waits."""
+    tried: List[Repair] = []
+    failures: Dict[Plan, str] = {}
+    touched: Set[str] = set()
+    for repair in repairs:
+        plan = repair.plan
+        if not any(plan == earlier.plan for earlier in tried):  # one plan can answer several
+            touches = {p for step in plan.steps if isinstance(step, Change) for p in step.touches()}
+            if touches & touched:
+                continue
+            touched |= touches
+            try:
+                carry_out(plan, repair.finding.id, journal, progress)
+            except StepFailed as error:
+                failures[plan] = str(error)
+        failed = plan in failures
+        tried.append(replace(repair, status="failed", reason=failures[plan]) if failed else repair)
+    return tried
+
+
+def _skipped(repair: Repair) -> Repair:
+    reasons = {
+        "manual": "only you can do this",
+        "unsafe": "it changes results or pins, so it needs your yes or --unsafe",
+        "safe": "not agreed to",
+    }
+    return replace(repair, status="skipped", reason=reasons[repair.plan.safety])
+
+
+def repair(settings: Settings, consent: Consent, progress: Progress, run_bench: bool) -> FixReport:
+    settled: Dict[Key, Repair] = {}
+    agreed: Dict[Tuple[Key, str], bool] = {}
+
+    def ticket(repair: Repair) -> Tuple[Key, str]:
+        return repair.finding.key, repair.plan.safety
+
+    with locked():
+        diagnosis = diagnose(settings, progress)
+        journal = new_journal(diagnosis.report.python)
+        for _ in range(MAX_ROUNDS):
+            waiting = [r for r in diagnosis.repairs if r.finding.key not in settled]
+            unasked = [r for r in waiting if r.plan.safety != "manual" and ticket(r) not in agreed]
+            if unasked:
+                yes = consent(unasked)
+                agreed.update((ticket(repair), repair in yes) for repair in unasked)
+            tried = _apply([r for r in waiting if agreed.get(ticket(r))], journal, progress)
+            if not tried:
+                break
+            before, diagnosis = diagnosis.report, diagnose(settings, progress)
+            for done in tried:
+                failed = done.status == "failed"
+                settled[done.finding.key] = (
+                    done if failed else _outcome(done, before, diagnosis.report)
+                )
+    left = [_skipped(r) for r in diagnosis.repairs if r.finding.key not in settled]
+    report = diagnosis.report
+    bench = (
+        bench_after_fix(settings, progress) if run_bench and report.verdict != "blocked" else None
+    )
+    if bench:
+        findings = (*report.findings, *bench.report.findings)
+        ordered = sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+        report = replace(report, findings=tuple(ordered))
+    return FixReport(
+        report, (*settled.values(), *left), bench, journal.run if journal.pending else None
+    )

@@ -1,0 +1,44 @@
+"""Chooses a recorded run and takes it back."""
+
+from typing import Callable, List, Optional
+
+from envdoctor.apply import journal as journals
+from envdoctor.apply.execute import Progress, loss, revert
+from envdoctor.model.errors import UsageError
+from envdoctor.model.report import RunSummary, UndoReport
+
+
+def _summary(journal: journals.Journal) -> RunSummary:
+    states = {line.state for line in journal.pending}
+    return RunSummary(
+        run=journal.run,
+        python=journal.python,
+        state="undone" if not states else "applied" if states == {"done"} else "interrupted",
+        findings=tuple(dict.fromkeys(line.finding for line in journal.lines)),
+        folder=str(journal.folder),
+        losses=tuple(filter(None, (loss(journal, line) for line in journal.pending))),
+    )
+
+
+def list_runs() -> List[RunSummary]:
+    return [_summary(journals.load(run)) for run in journals.runs()]
+
+
+def _choose(name: Optional[str]) -> Optional[journals.Journal]:
+    if name is None:
+        return next((j for j in map(journals.load, reversed(journals.runs())) if j.pending), None)
+    for run in journals.runs():
+        if name in (run, run.split("-")[0]):
+            return journals.load(run)
+    raise UsageError(f"there is no run {name!r}: `envdoctor undo --list` shows them")
+
+
+def undo(
+    name: Optional[str], announce: Callable[[RunSummary], None], progress: Progress
+) -> UndoReport:
+    with journals.locked():
+        journal = _choose(name)
+        if not journal or not journal.pending:
+            return UndoReport()
+        announce(_summary(journal))
+        return UndoReport(journal.run, tuple(revert(journal, journal.pending, progress)))
