@@ -1,0 +1,23 @@
+"""The interpreter itself."""
+
+from typing import Iterator
+
+from envdoctor.model.python import Startup
+from envdoctor.model.settings import Target
+from envdoctor.plugin import Finding, check, error
+
+
+@check("python.wont-start")
+def wont_start(startup: Startup, target: Target) -> Iterator[Finding]:
+    """A virtual environment dies with the Python that it was made from, and PYTHONHOME can
+    point any Python away from its own library."""
+    if startup.interpreter:
+        return
+    home = target.env.get("PYTHONHOME")
+    yield error(
+        f"{target.python} does not start as Python 3.6 or newer.",
+        evidence=[*startup.problem, home and f"PYTHONHOME={home}"],
+        remedy="Unset PYTHONHOME."
+        if home
+        else "Create the environment again, or name another with --python.",
+    )

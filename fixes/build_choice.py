@@ -1,0 +1,78 @@
+"""Chooses the torch build for a driver, its GPUs and a Python."""
+
+import re
+from typing import Any, Iterable, List, Optional, Sequence, Tuple
+
+from envdoctor.knowledge.cuda import driver_runs, has_kernels
+from envdoctor.knowledge.torch_builds import (
+    companion_release,
+    cuda_of,
+    likely_archs,
+    release_distance,
+)
+from envdoctor.model.machine import Gpu, Host, UsableGpus
+from envdoctor.model.python import Wheel
+from envdoctor.model.units import numbers
+
+
+def _suits(wheel: Wheel, gpus: Sequence[Gpu], usable: UsableGpus, host: Host) -> bool:
+    cuda = cuda_of(wheel.variant)
+    if not cuda or not driver_runs(usable.cuda, cuda):
+        return False
+    archs = wheel.archs or likely_archs(wheel.release, cuda, host)
+    return all(has_kernels(archs, gpu.capability, cuda, usable.cuda) for gpu in gpus)
+
+
+def broken_pins(release: str, pins: Iterable[Tuple[str, str]]) -> List[Tuple[str, str]]:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    def accepts(specifier: str) -> bool:
+        try:
+            return SpecifierSet(re.sub(r"\+\w+", "", specifier)).contains(release)
+        except InvalidSpecifier:
+            return True
+
+    return [(name, specifier) for name, specifier in pins if not accepts(specifier)]
+
+
+def suitable_builds(
+    wheels: Iterable[Wheel],
+    usable: Optional[UsableGpus],
+    needed: int,
+    host: Host,
+    release: Optional[str],
+    pins: Sequence[Tuple[str, str]] = (),
+) -> List[Wheel]:
+    """Best first: the present release, then the nearest. Without GPUs, the CPU builds."""
+
+    def rank(wheel: Wheel) -> Tuple[Any, ...]:
+        cuda, closeness = cuda_of(wheel.variant), (0, 0)
+        if cuda and usable:
+            # A minor version above the driver's runs too, but cannot compile PTX.
+            number = cuda.major * 100 + cuda.minor
+            closeness = (1, number) if cuda > usable.cuda else (0, -number)
+        return (
+            wheel.release != release,
+            usable is not None and not _suits(wheel, usable.gpus, usable, host),
+            len(broken_pins(wheel.release, pins)),
+            release_distance(wheel.release, release) if release else 0,
+            [-number for number in numbers(wheel.release)],
+            closeness,
+        )
+
+    builds = [wheel for wheel in wheels if wheel.project == "torch"]
+    if not usable:
+        return sorted((wheel for wheel in builds if wheel.variant == "cpu"), key=rank)
+    return sorted((w for w in builds if _suits(w, usable.gpus[:needed], usable, host)), key=rank)
+
+
+def companion_of(torch: Wheel, project: str, wheels: Iterable[Wheel]) -> Optional[Wheel]:
+    wanted = companion_release(project, torch.release)
+    offered = [w for w in wheels if (w.project, w.variant) == (project, torch.variant)]
+    exact = [wheel for wheel in offered if wheel.release == wanted]
+    if project == "torchaudio" and numbers(wanted) >= (
+        2,
+        11,
+    ):  # any of these serves any later torch
+        exact = exact or [wheel for wheel in offered if numbers(wheel.release) >= (2, 11)]
+    return max(exact, key=lambda wheel: (wheel.labelled, numbers(wheel.release)), default=None)

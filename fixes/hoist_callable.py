@@ -1,0 +1,275 @@
+"""Moves nested functions, lambdas and classes to module level, binding what they captured."""
+
+import ast
+import builtins
+import re
+from typing import Dict, List, Optional, Sequence, Set, Union
+
+from envdoctor.knowledge.python_scopes import (
+    SCOPES,
+    declared,
+    defaults,
+    free_names,
+    header,
+    local_names,
+    names_bound_by,
+    nodes_of,
+    own_nodes,
+    parameters,
+)
+from envdoctor.model.job import JobSource, Unpicklable
+from envdoctor.model.text import Files
+from envdoctor.plugin import Finding, Plan, Unknown, fix, safe
+
+from .captures import bindings, captured, require_settled, scopes_around
+from .hoisted_text import definition_text, lambda_text
+from .source import Node, Source
+
+Definition = Union[ast.FunctionDef, ast.Lambda, ast.ClassDef]
+SEES_ITS_SURROUNDINGS = {"eval", "exec", "locals", "__class__"}
+
+
+def _is_literal(node: ast.AST) -> bool:
+    kinds = (ast.Constant, ast.Tuple, ast.UnaryOp, ast.unaryop, ast.expr_context)
+    return all(isinstance(part, kinds) for part in ast.walk(node))
+
+
+class Hoister:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.moved: Dict[ast.AST, Set[str]] = {}  # by scope, the names that are global now
+        self.new_names: Set[str] = set()
+
+    def _refuse_hazards(self, node: Definition) -> None:
+        names = free_names(node)
+        if getattr(node, "decorator_list", None) and not isinstance(node, ast.ClassDef):
+            raise Unknown("it has a decorator")
+        if names & SEES_ITS_SURROUNDINGS or (
+            "super" in names and not isinstance(node, ast.ClassDef)
+        ):
+            raise Unknown("it uses eval, exec, locals or super, which depend on where it stands")
+        in_class = any(isinstance(scope, ast.ClassDef) for scope in self.source.ancestors(node))
+        if in_class and re.search(r"\b__\w*[^\W_]_?\b", self.source.of(node)):
+            raise Unknown("it uses a private name of its class")
+        if isinstance(next(scopes_around(self.source, node)), ast.ClassDef):
+            raise Unknown("it stands in the body of a class")
+
+    def _require_importable(self, node: Definition, parts: Sequence[ast.AST]) -> None:
+        """Annotations and bases will be evaluated as the module is imported."""
+        tree = self.source.tree
+        earlier = tree.body[: tree.body.index(self.source.top_level(node))]
+        defined = {name for n in nodes_of(list(earlier)) for name in names_bound_by(n)}
+        used = {n.id for part in parts for n in ast.walk(part) if isinstance(n, ast.Name)}
+        if isinstance(node, ast.ClassDef):
+            used -= local_names(node)
+        lacking = (used - defined - set(dir(builtins)) - self.new_names) | set(
+            self._captures(node, used)
+        )
+        if lacking:
+            raise Unknown(
+                f"its definition needs {', '.join(sorted(lacking))}, not yet there on import"
+            )
+
+    def _captures(self, node: Definition, names: Set[str]) -> Dict[str, ast.AST]:
+        found = captured(self.source, node, names)
+        return {
+            name: scope for name, scope in found.items() if name not in self.moved.get(scope, ())
+        }
+
+    def _fresh(self, wish: str) -> str:
+        taken = set(re.findall(r"\w+", self.source.text)) | self.new_names
+        base = "_" + wish.lstrip("_")
+        return next(
+            name for name in (base, *(f"{base}_{n}" for n in range(2, 999))) if name not in taken
+        )
+
+    def _keeps_name(self, node: Union[ast.FunctionDef, ast.ClassDef], scope: ast.AST) -> bool:
+        """Whether the name can become global without meeting another of the same spelling."""
+        tree, name = self.source.tree, node.name
+        outer = list(scopes_around(self.source, node))[1:]
+        elsewhere = free_names(tree) | declared(scope, ast.Global) | self.new_names
+        is_parameter = isinstance(scope, ast.FunctionDef) and any(
+            p.arg == name for p in parameters(scope)
+        )
+        siblings = next(
+            b
+            for _, b in ast.iter_fields(self.source.parents[node])
+            if isinstance(b, list) and node in b
+        )
+        return (
+            bindings(name, scope) == [node]
+            and not is_parameter
+            and len(siblings) > 1
+            and name not in elsewhere
+            and not any(name in local_names(other) for other in outer)
+        )
+
+    def _partial(self, name: str, bound: Dict[str, str], point: Node) -> str:
+        if not bound:
+            return name
+        partial = self.source.reference("functools.partial", point, "import functools")
+        return f"{partial}({name}, {', '.join(f'{key}={value}' for key, value in bound.items())})"
+
+    def _place(self, node: Definition, name: str, text: str) -> None:
+        source, newline = self.source, self.source.newline
+        line = source.first_line(source.top_level(node))
+        at = source.line_start(line)
+        blank = sum(not text.strip() for text in source.lines[max(0, line - 3) : line - 1])
+        first_here = not any(
+            start == at and new.endswith(newline * 3) for start, _, new in source.edits
+        )
+        gap = newline * (2 - blank) if first_here and at else ""
+        source.edits.append((at, at, gap + text.rstrip("\r\n") + newline * 3))
+        self.new_names.add(name)
+
+    def _cut(self, node: ast.stmt) -> None:
+        source, last = self.source, node.end_lineno or 0
+        first = source.first_line(node)
+        follows_code = source.lines[first - 2].strip() and not source.lines[
+            first - 2
+        ].rstrip().endswith(":")
+        while not follows_code and last < len(source.lines) and not source.lines[last].strip():
+            last += 1
+        source.edits.append((source.line_start(first), source.line_start(last + 1), ""))
+
+    def _class(self, node: ast.ClassDef, scope: ast.AST) -> None:
+        captures = self._captures(node, free_names(node) - {node.name})
+        if captures:
+            raise Unknown(f"the class captures {', '.join(captures)}: pass them to its constructor")
+        if not self._keeps_name(node, scope):
+            raise Unknown(f"the name {node.name} is taken at module level")
+        on_import = [n for n in own_nodes(node) if isinstance(n, ast.Name)]
+        self._require_importable(node, [*header(node), *on_import])
+        if any(isinstance(n, ast.Call) for n in own_nodes(node)):
+            raise Unknown("the class's body calls functions, which would then run on import")
+        self._place(node, node.name, definition_text(self.source, node, node.name))
+        self._cut(node)
+        self.moved.setdefault(scope, set()).add(node.name)
+
+    def _function(self, node: Union[ast.FunctionDef, ast.Lambda], scope: ast.AST) -> None:
+        source, own_name = self.source, getattr(node, "name", None)
+        captures = self._captures(node, free_names(node))
+        imports = self._take_imports(captures)
+        late = [(p, value) for p, value in defaults(node) if not _is_literal(value)]
+        self._require_importable(
+            node, [p for p in header(node) if p not in dict(defaults(node)).values()]
+        )
+        uses = [n for n in ast.walk(scope) if isinstance(n, ast.Name) and n.id == own_name]
+        recursive = captures.pop(own_name, None) if own_name else None
+        keeps_name = isinstance(node, ast.FunctionDef) and self._keeps_name(node, scope)
+        if recursive and (captures or late or not keeps_name):
+            raise Unknown("it calls itself")
+        if any(isinstance(source.parents[use], ast.Attribute) for use in uses) and (
+            captures or late
+        ):
+            raise Unknown("its attributes are used, and a partial would not have them")
+        stored = isinstance(source.parents[node], ast.Assign) or len(uses) > 1
+        if late and (stored or late[0][0] is parameters(node)[0]):
+            raise Unknown(f"the default of {late[0][0].arg} is computed where the function stands")
+        at_use = (
+            keeps_name
+            and not late
+            and len(uses) == 1
+            and next(scopes_around(source, uses[0])) is scope
+        )
+        point: Node = uses[0] if at_use and captures else node
+        for name, holder in captures.items():
+            require_settled(source, name, holder, point)
+        bound = {
+            **{p.arg: source.of(value) for p, value in late},
+            **{name: name for name in captures},
+        }
+        if isinstance(node, ast.Lambda):
+            name = self._fresh(self._name_for(node, scope))
+            self._place(node, name, lambda_text(source, node, name, list(captures), late, imports))
+            source.edits.append(
+                (source.start(node), source.end(node), self._partial(name, bound, node))
+            )
+            return
+        stays_named = keeps_name and (at_use or not bound)
+        name = node.name if stays_named else self._fresh(node.name)
+        self._place(node, name, definition_text(source, node, name, list(captures), late, imports))
+        replacement = self._partial(name, bound, point)
+        if not stays_named:
+            indent = source.text[source.line_start(node.lineno) : source.start(node)]
+            first, end = (
+                source.line_start(source.first_line(node)),
+                source.line_start((node.end_lineno or 0) + 1),
+            )
+            source.edits.append(
+                (first, end, f"{indent}{node.name} = {replacement}{source.newline}")
+            )
+            return
+        self._cut(node)
+        if bound:
+            source.edits.append((source.start(point), source.end(point), replacement))
+        else:
+            self.moved.setdefault(scope, set()).add(node.name)
+
+    def _take_imports(self, captures: Dict[str, ast.AST]) -> List[str]:
+        """A module cannot be pickled, so the function imports it again for itself."""
+        lines = []
+        for name, scope in list(captures.items()):
+            found = bindings(name, scope)
+            if any(isinstance(binding, (ast.Import, ast.ImportFrom)) for binding in found):
+                if len({self.source.of(binding) for binding in found}) > 1:
+                    raise Unknown(f"{name} is imported in more than one way")
+                statement = found[0]
+                assert isinstance(statement, (ast.Import, ast.ImportFrom))
+                alias = statement.names[names_bound_by(statement).index(name)]
+                origin = (
+                    f"from {'.' * statement.level}{statement.module or ''} "
+                    if isinstance(statement, ast.ImportFrom)
+                    else ""
+                )
+                lines.append(
+                    f"{origin}import {alias.name}" + (f" as {name}" if alias.asname else "")
+                )
+                del captures[name]
+        return lines
+
+    def _name_for(self, node: ast.Lambda, scope: ast.AST) -> str:
+        parent = self.source.parents[node]
+        named = parent.targets[0] if isinstance(parent, ast.Assign) else parent
+        given = next(
+            filter(None, (getattr(named, key, None) for key in ("arg", "id", "attr"))), None
+        )
+        return given or f"{getattr(scope, 'name', 'module').strip('_')}_lambda"
+
+    def hoist(self, found: Unpicklable) -> Optional[str]:
+        """Add the edits for one definition, or return why it must be left alone."""
+        source = self.source
+        saved = list(source.edits), set(self.new_names), {k: set(v) for k, v in self.moved.items()}
+        try:
+            if found.obstacle:
+                raise Unknown(f"it uses {found.obstacle}, which cannot be pickled either")
+            node = next((n for n in source.at(found.span) if isinstance(n, SCOPES)), None)
+            if not isinstance(node, (ast.FunctionDef, ast.Lambda, ast.ClassDef)):
+                raise Unknown("it is not a plain function, a lambda or a class")
+            self._refuse_hazards(node)
+            scope = next(scopes_around(source, node))
+            if isinstance(node, ast.ClassDef):
+                self._class(node, scope)
+            else:
+                self._function(node, scope)
+            source.rewritten()
+        except Unknown as reason:
+            source.edits, self.new_names, self.moved = saved
+            return str(reason)
+        return None
+
+
+@fix("workers.unpicklable")
+def hoist_callable(finding: Finding, job: JobSource, files: Files) -> Plan:
+    """One plan for the whole file, since each move shifts the lines of the others."""
+    own = next(found for found in job.here.unpicklable if found.subject == finding.subject)
+    source = Source(own.span.path, files.read(own.span.path))
+    hoister = Hoister(source)
+    refusals = {
+        f.span: hoister.hoist(f) for f in job.here.unpicklable if f.span.path == source.path
+    }
+    if refusals[own.span]:
+        raise Unknown(refusals[own.span])
+    return safe(
+        "Move what workers must receive to module level, binding what it captured.", source.step()
+    )

@@ -1,0 +1,122 @@
+"""Writes a nested definition out again as one of module level."""
+
+import ast
+import tokenize
+from typing import List, Sequence, Set, Tuple, Union
+
+from envdoctor.knowledge.python_scopes import parameters, parse
+from envdoctor.model.text import split_lines
+from envdoctor.plugin import Unknown
+
+from .source import Edit, Source, spliced
+
+Function = Union[ast.FunctionDef, ast.Lambda]
+BoundDefaults = Sequence[Tuple[ast.arg, ast.expr]]
+
+
+def _signature(source: Source, node: Function) -> List[Tuple[int, str, int]]:
+    """The tokens from `(` or `lambda` to the `)` or `:` that closes them, each with its depth."""
+    is_lambda, depth, found = isinstance(node, ast.Lambda), 0, []
+    for offset, text in list(source.tokens_of(node))[0 if is_lambda else 2 :]:
+        depth += (text in ("(", "[", "{")) - (text in (")", "]", "}"))
+        found.append((offset, text, depth if is_lambda else depth - 1))
+        if depth == 0 and text == (":" if is_lambda else ")"):
+            break
+    return found
+
+
+def _signature_edits(
+    source: Source, node: Function, added: Sequence[str], late: BoundDefaults
+) -> List[Edit]:
+    tokens, edits = _signature(source, node), []
+    for parameter, value in late:
+        start, end = source.end(parameter), source.end(value)
+        if "(" in source.text[start : source.start(value)]:
+            raise Unknown(f"the default of {parameter.arg} is in brackets")
+        edits.append((start, end, ""))
+    if not added:
+        return edits
+    names = ", ".join(added if node.args.vararg or node.args.kwonlyargs else ["*", *added])
+    if node.args.kwarg:
+        at = max(
+            offset
+            for offset, text, _ in tokens
+            if text == "**" and offset < source.start(node.args.kwarg)
+        )
+        return [*edits, (at, at, f"{names}, ")]
+    offset, last, _ = tokens[-2]
+    text = f" {names}," if last == "," else f", {names}" if parameters(node) else names
+    return [*edits, (offset + len(last), offset + len(last), text)]
+
+
+def _inside_strings(source: Source) -> Set[int]:
+    """The lines that begin inside a string, where indentation is part of its value."""
+    statements = (node for node in ast.walk(source.tree) if isinstance(node, ast.Expr))
+    docstrings = {node.lineno for node in statements if isinstance(node.value, ast.Constant)}
+    return {
+        line
+        for token in source.tokens
+        if "STRING" in tokenize.tok_name[token.type] and token.start[0] not in docstrings
+        for line in range(token.start[0] + 1, token.end[0] + 1)
+    }
+
+
+def _unindent(source: Source, first: int, last: int, indent: str, new: str = "") -> List[Edit]:
+    kept = _inside_strings(source)
+    lines = (
+        n
+        for n in range(first, last + 1)
+        if n not in kept and source.lines[n - 1].startswith(indent)
+    )
+    return [(source.line_start(n), source.line_start(n) + len(indent), new) for n in lines]
+
+
+def definition_text(
+    source: Source,
+    node: Union[ast.FunctionDef, ast.ClassDef],
+    name: str,
+    added: Sequence[str] = (),
+    late: BoundDefaults = (),
+    imports: Sequence[str] = (),
+) -> str:
+    first, last = source.first_line(node), node.end_lineno or 0
+    indent = source.text[source.line_start(node.lineno) : source.start(node)]
+    edits = _unindent(source, first, last, indent)
+    name_at = list(source.tokens_of(node))[1][0]
+    edits.append((name_at, name_at + len(node.name), name))
+    if isinstance(node, ast.FunctionDef):
+        edits += _signature_edits(source, node, added, late)
+    if imports:
+        statement = node.body[min(ast.get_docstring(node) is not None, len(node.body) - 1)]
+        lead = source.text[source.line_start(statement.lineno) : source.start(statement)]
+        separator = "; " if lead.strip() else source.newline + lead[len(indent) :]
+        at = source.start(statement)
+        edits.append((at, at, "".join(line + separator for line in imports)))
+    start = source.line_start(first)
+    return spliced(source.text[start : source.line_start(last + 1)], edits, start)
+
+
+def lambda_text(
+    source: Source,
+    node: ast.Lambda,
+    name: str,
+    added: Sequence[str],
+    late: BoundDefaults,
+    imports: Sequence[str],
+) -> str:
+    start, colon = source.start(node) + len("lambda"), _signature(source, node)[-1][0]
+    signature = spliced(
+        source.text[start:colon], _signature_edits(source, node, added, late), start
+    )
+    line = source.lines[node.lineno - 1]
+    indent = line[: len(line) - len(line.lstrip())]
+    colon_line = node.lineno + len(split_lines(source.text[start : colon + 1])) - 1
+    moves = _unindent(source, colon_line + 1, node.end_lineno or 0, indent, source.indent)
+    body = spliced(source.text[colon + 1 : source.end(node)], moves, colon + 1).strip()
+    try:
+        bare = len(parse(f"_ = {body}").body) == 1
+    except SyntaxError:  # it leaned on the brackets around the lambda to span lines
+        bare = False
+    statements = [*imports, f"return {body}" if bare else f"return ({body})"]
+    lines = [f"def {name}({signature.strip()}):", *(source.indent + s for s in statements)]
+    return source.newline.join(lines)

@@ -1,0 +1,171 @@
+"""Edits Python source by position, so that every byte outside an edit stays as it was."""
+
+import ast
+import io
+import itertools
+import re
+import tokenize
+from typing import Dict, Iterator, List, Sequence, Tuple, Union
+
+from envdoctor.knowledge.python_scopes import SCOPES, local_names, parse
+from envdoctor.model.job import Span
+from envdoctor.model.text import source_encoding, split_lines
+from envdoctor.plugin import EditFile, Unknown
+
+Edit = Tuple[int, int, str]  # replaces text[start:end]
+Node = Union[ast.expr, ast.stmt, ast.arg]
+
+
+def spliced(text: str, edits: Sequence[Edit], origin: int = 0) -> str:
+    pieces, done = [], 0
+    for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
+        if start - origin < done:
+            raise Unknown("two changes fall on the same code")
+        pieces += [text[done : start - origin], new]
+        done = end - origin
+    return "".join(pieces) + text[done:]
+
+
+class Source:
+    def __init__(self, path: str, data: bytes) -> None:
+        self.path, self.data = path, data
+        try:
+            self.encoding = source_encoding(data)
+            self.text = data.decode(self.encoding)
+            self.tree = parse(self.text)
+            self.lines = split_lines(self.text)
+            plain = io.StringIO("".join(line.rstrip("\r\n") + "\n" for line in self.lines))
+            self.tokens = list(tokenize.generate_tokens(plain.readline))
+        except (SyntaxError, ValueError, tokenize.TokenError) as error:
+            raise Unknown(f"{path} cannot be parsed: {error}") from error
+        if self.text.encode(self.encoding) != data:
+            raise Unknown(f"{path} would not be saved the same in its encoding, {self.encoding}")
+        self.newline = next(iter(re.findall(r"\r\n|\r|\n", self.text)), "\n")
+        self.indent = next((t.string for t in self.tokens if t.type == tokenize.INDENT), "    ")
+        self._starts = [0, *itertools.accumulate(map(len, self.lines))]
+        self.parents: Dict[ast.AST, ast.AST] = {
+            child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)
+        }
+        self.edits: List[Edit] = []
+
+    def line_start(self, line: int) -> int:
+        return self._starts[line - 1]
+
+    def _offset(self, line: int, column: int) -> int:
+        return self.line_start(line) + len(self.lines[line - 1].encode()[:column].decode())
+
+    def start(self, node: Node) -> int:
+        return self._offset(node.lineno, node.col_offset)
+
+    def end(self, node: Node) -> int:
+        return self._offset(node.end_lineno or 0, node.end_col_offset or 0)
+
+    def of(self, node: Node) -> str:
+        return self.text[self.start(node) : self.end(node)]
+
+    def tokens_of(self, node: Node) -> Iterator[Tuple[int, str]]:
+        """The node's tokens with their offsets, less comments and line breaks."""
+        start, end = self.start(node), self.end(node)
+        for token in self.tokens:
+            if token.string.strip() and token.type != tokenize.COMMENT:
+                offset = self.line_start(token.start[0]) + token.start[1]
+                if start <= offset < end:
+                    yield offset, token.string
+
+    def at(self, span: Span) -> List[ast.AST]:
+        """The nodes that start there, outermost first."""
+        place = (span.line, span.column)
+        nodes = ast.walk(self.tree)
+        found = [
+            n for n in nodes if (getattr(n, "lineno", 0), getattr(n, "col_offset", 0)) == place
+        ]
+        if not found:
+            raise Unknown(f"{self.path} changed while it was being read")
+        return found
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def top_level(self, node: ast.AST) -> ast.stmt:
+        top = [node, *self.ancestors(node)][-2]
+        assert isinstance(top, ast.stmt)
+        return top
+
+    def first_line(self, node: ast.stmt) -> int:
+        """Where a statement begins, with its decorators and the comment directly above it."""
+        line = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        comments = {
+            t.start[0]
+            for t in self.tokens
+            if t.type == tokenize.COMMENT and t.line.lstrip()[:1] == "#"
+        }
+        while line - 1 in comments and not (
+            line <= 3 and re.search(r"^#!|coding[:=]", self.lines[line - 2])
+        ):
+            line -= 1
+        return line
+
+    def _imports_before(self, node: ast.AST) -> List[Union[ast.Import, ast.ImportFrom]]:
+        earlier = self.tree.body[: self.tree.body.index(self.top_level(node))]
+        return [s for s in earlier if isinstance(s, (ast.Import, ast.ImportFrom))]
+
+    def reference(self, dotted: str, node: ast.AST, new_import: str) -> str:
+        """How to write a library's name at this node. new_import is added if nothing gives it."""
+        hidden = {
+            n
+            for scope in self.ancestors(node)
+            if isinstance(scope, SCOPES)
+            for n in local_names(scope)
+        }
+        rebound = {
+            n.id
+            for n in ast.walk(self.tree)
+            if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)
+        }
+        added = parse(new_import).body[0]
+        assert isinstance(added, (ast.Import, ast.ImportFrom))
+        ways = []
+        for statement in (*self._imports_before(node), added):
+            for alias in statement.names:
+                name = alias.asname or alias.name.split(".")[0]
+                full = alias.name if alias.asname else name
+                if isinstance(statement, ast.ImportFrom):
+                    full = f"{'.' * statement.level}{statement.module}.{alias.name}"
+                if f"{dotted}.".startswith(f"{full}.") and name not in hidden | rebound:
+                    ways.append((statement is added, name + dotted[len(full) :]))
+        if not ways:
+            raise Unknown(f"the names by which {dotted} could be reached are taken")
+        needs_import, written = min(ways, key=lambda way: (way[0], len(way[1])))
+        if needs_import:
+            self._add_import(new_import, node)
+        return written
+
+    def _add_import(self, statement: str, node: ast.AST) -> None:
+        """In order within the first block of imports, or before the code that needs it."""
+        imports = [
+            s for s in self._imports_before(node) if getattr(s, "module", "") != "__future__"
+        ]
+        line = self.first_line(self.top_level(node))
+        for position, existing in enumerate(imports):
+            if position and existing.lineno > line:
+                break
+            if isinstance(existing, ast.ImportFrom) or self.of(existing) > statement:
+                line = existing.lineno
+                break
+            line = (existing.end_lineno or 0) + 1
+        edit = (self.line_start(line), self.line_start(line), statement + self.newline)
+        if edit not in self.edits:
+            self.edits.insert(0, edit)
+
+    def rewritten(self) -> bytes:
+        text = spliced(self.text, self.edits)
+        try:
+            compile(parse(text), "<job>", "exec", dont_inherit=True)
+            return text.encode(self.encoding)
+        except (SyntaxError, ValueError) as error:
+            raise Unknown(f"the rewrite would not be valid Python: {error}") from error
+
+    def step(self) -> EditFile:
+        return EditFile(self.path, self.data, self.rewritten())
