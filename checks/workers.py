@@ -66,7 +66,8 @@ def no_main_guard(source: JobSource) -> Iterator[Finding]:
             "Workers start while the script is being imported, so each would run it again and "
             "fail.",
             evidence=_evidence(found.handover),
-            remedy='Put this statement and the work after it under `if __name__ == "__main__":`. '
+            remedy=f"Put the work from line {found.block_line} on under "
+            '`if __name__ == "__main__":`. '
             "Leave outside it the definitions and the values that workers read.",
             location=found.location,
         )

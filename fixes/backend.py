@@ -39,7 +39,7 @@ def _rewrite(source: Source, span: Span, literal: bool) -> None:
         written = f"({written})"
     choice = f"{written} if {test}() else {quote}gloo{quote}"
     bare = isinstance(source.parents[node], NEEDS_NO_BRACKETS)
-    source.edits.append((source.start(node), source.end(node), choice if bare else f"({choice})"))
+    source.replace(node, choice if bare else f"({choice})")
 
 
 @fix("distributed.nccl-missing")

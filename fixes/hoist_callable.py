@@ -22,7 +22,7 @@ from envdoctor.model.text import Files
 from envdoctor.plugin import Finding, Plan, Unknown, fix, safe
 
 from .captures import bindings, captured, require_settled, scopes_around
-from .hoisted_text import definition_text, lambda_text
+from .hoisted_text import Binding, Function, definition_text, lambda_text
 from .source import Node, Source
 
 Definition = Union[ast.FunctionDef, ast.Lambda, ast.ClassDef]
@@ -104,11 +104,12 @@ class Hoister:
             and not any(name in local_names(other) for other in outer)
         )
 
-    def _partial(self, name: str, bound: Dict[str, str], point: Node) -> str:
-        if not bound:
+    def _partial(self, name: str, binding: Binding, point: Node) -> str:
+        arguments = binding.arguments(self.source)
+        if not arguments:
             return name
         partial = self.source.reference("functools.partial", point, "import functools")
-        return f"{partial}({name}, {', '.join(f'{key}={value}' for key, value in bound.items())})"
+        return f"{partial}({name}, {', '.join(arguments)})"
 
     def _place(self, node: Definition, name: str, text: str) -> None:
         source, newline = self.source, self.source.newline
@@ -142,67 +143,69 @@ class Hoister:
         self._require_importable(node, [*header(node), *on_import])
         if any(isinstance(n, ast.Call) for n in own_nodes(node)):
             raise Unknown("the class's body calls functions, which would then run on import")
-        self._place(node, node.name, definition_text(self.source, node, node.name))
+        self._place(node, node.name, definition_text(self.source, node, node.name, Binding()))
         self._cut(node)
         self.moved.setdefault(scope, set()).add(node.name)
 
-    def _function(self, node: Union[ast.FunctionDef, ast.Lambda], scope: ast.AST) -> None:
-        source, own_name = self.source, getattr(node, "name", None)
-        captures = self._captures(node, free_names(node))
+    def _binding(self, node: Function, captures: Dict[str, ast.AST], found: Unpicklable) -> Binding:
         imports = self._take_imports(captures)
-        late = [(p, value) for p, value in defaults(node) if not _is_literal(value)]
-        self._require_importable(
-            node, [p for p in header(node) if p not in dict(defaults(node)).values()]
+        given = [value for _, value in defaults(node)]
+        self._require_importable(node, [part for part in header(node) if part not in given])
+        return Binding(
+            keywords=[name for name in captures if name not in found.holders],
+            leading=[name for name in captures if name in found.holders],
+            defaults=[(p, value) for p, value in defaults(node) if not _is_literal(value)],
+            imports=imports,
         )
-        uses = [n for n in ast.walk(scope) if isinstance(n, ast.Name) and n.id == own_name]
-        recursive = captures.pop(own_name, None) if own_name else None
-        keeps_name = isinstance(node, ast.FunctionDef) and self._keeps_name(node, scope)
-        if recursive and (captures or late or not keeps_name):
-            raise Unknown("it calls itself")
-        if any(isinstance(source.parents[use], ast.Attribute) for use in uses) and (
-            captures or late
-        ):
-            raise Unknown("its attributes are used, and a partial would not have them")
-        stored = isinstance(source.parents[node], ast.Assign) or len(uses) > 1
-        if late and (stored or late[0][0] is parameters(node)[0]):
-            raise Unknown(f"the default of {late[0][0].arg} is computed where the function stands")
-        at_use = (
-            keeps_name
-            and not late
-            and len(uses) == 1
-            and next(scopes_around(source, uses[0])) is scope
-        )
-        point: Node = uses[0] if at_use and captures else node
+
+    def _settle(
+        self,
+        node: Function,
+        captures: Dict[str, ast.AST],
+        binding: Binding,
+        point: Node,
+        stored: bool,
+    ) -> None:
+        """A computed default is bound by keyword, and would collide with a caller that gave it."""
+        for parameter, _ in binding.defaults:
+            if stored or parameter is parameters(node)[0]:
+                raise Unknown(f"the default of {parameter.arg} is computed where it stands")
         for name, holder in captures.items():
-            require_settled(source, name, holder, point)
-        bound = {
-            **{p.arg: source.of(value) for p, value in late},
-            **{name: name for name in captures},
-        }
-        if isinstance(node, ast.Lambda):
-            name = self._fresh(self._name_for(node, scope))
-            self._place(node, name, lambda_text(source, node, name, list(captures), late, imports))
-            source.edits.append(
-                (source.start(node), source.end(node), self._partial(name, bound, node))
-            )
-            return
-        stays_named = keeps_name and (at_use or not bound)
-        name = node.name if stays_named else self._fresh(node.name)
-        self._place(node, name, definition_text(source, node, name, list(captures), late, imports))
-        replacement = self._partial(name, bound, point)
-        if not stays_named:
-            indent = source.text[source.line_start(node.lineno) : source.start(node)]
-            first, end = (
-                source.line_start(source.first_line(node)),
-                source.line_start((node.end_lineno or 0) + 1),
-            )
-            source.edits.append(
-                (first, end, f"{indent}{node.name} = {replacement}{source.newline}")
-            )
+            require_settled(self.source, name, holder, point)
+
+    def _lambda(self, node: ast.Lambda, scope: ast.AST, found: Unpicklable) -> None:
+        source, captures = self.source, self._captures(node, free_names(node))
+        binding = self._binding(node, captures, found)
+        self._settle(node, captures, binding, node, isinstance(source.parents[node], ast.Assign))
+        name = self._fresh(self._name_for(node, scope))
+        self._place(node, name, lambda_text(source, node, name, binding))
+        source.replace(node, self._partial(name, binding, node))
+
+    def _function(self, node: ast.FunctionDef, scope: ast.AST, found: Unpicklable) -> None:
+        """Bound where it is used, if that is one place; otherwise where it was defined."""
+        source, captures = self.source, self._captures(node, free_names(node))
+        recursive = captures.pop(node.name, None)
+        binding, keeps_name = self._binding(node, captures, found), self._keeps_name(node, scope)
+        binds = bool(binding.arguments(source))
+        uses = [n for n in ast.walk(scope) if isinstance(n, ast.Name) and n.id == node.name]
+        if recursive and (binds or not keeps_name):
+            raise Unknown("it calls itself")
+        if binds and any(isinstance(source.parents[use], ast.Attribute) for use in uses):
+            raise Unknown("its attributes are used, and a partial would not have them")
+        one_use = len(uses) == 1 and next(scopes_around(source, uses[0])) is scope
+        at_use = keeps_name and binds and one_use and not binding.defaults
+        point: Node = uses[0] if at_use else node
+        self._settle(node, captures, binding, point, len(uses) > 1)
+        name = node.name if at_use or (keeps_name and not binds) else self._fresh(node.name)
+        self._place(node, name, definition_text(source, node, name, binding))
+        bound = self._partial(name, binding, point)
+        if name != node.name:
+            line = f"{source.indent_of(node)}{node.name} = {bound}{source.newline}"
+            source.edits.append((*source.lines_of(node), line))
             return
         self._cut(node)
-        if bound:
-            source.edits.append((source.start(point), source.end(point), replacement))
+        if at_use:
+            source.replace(point, bound)
         else:
             self.moved.setdefault(scope, set()).add(node.name)
 
@@ -250,8 +253,10 @@ class Hoister:
             scope = next(scopes_around(source, node))
             if isinstance(node, ast.ClassDef):
                 self._class(node, scope)
+            elif isinstance(node, ast.Lambda):
+                self._lambda(node, scope, found)
             else:
-                self._function(node, scope)
+                self._function(node, scope, found)
             source.rewritten()
         except Unknown as reason:
             source.edits, self.new_names, self.moved = saved

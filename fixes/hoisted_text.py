@@ -2,6 +2,7 @@
 
 import ast
 import tokenize
+from dataclasses import dataclass
 from typing import List, Sequence, Set, Tuple, Union
 
 from envdoctor.knowledge.python_scopes import parameters, parse
@@ -11,42 +12,54 @@ from envdoctor.plugin import Unknown
 from .source import Edit, Source, spliced
 
 Function = Union[ast.FunctionDef, ast.Lambda]
-BoundDefaults = Sequence[Tuple[ast.arg, ast.expr]]
 
 
-def _signature(source: Source, node: Function) -> List[Tuple[int, str, int]]:
-    """The tokens from `(` or `lambda` to the `)` or `:` that closes them, each with its depth."""
+@dataclass(frozen=True)
+class Binding:
+    """What a moved function is given, in place of what it could see where it stood."""
+
+    keywords: Sequence[str] = ()
+    # Captures that hold the function. multiprocessing loses a partial's keywords in such a cycle.
+    leading: Sequence[str] = ()
+    defaults: Sequence[Tuple[ast.arg, ast.expr]] = ()
+    imports: Sequence[str] = ()
+
+    def arguments(self, source: Source) -> List[str]:
+        computed = [f"{parameter.arg}={source.of(value)}" for parameter, value in self.defaults]
+        return [*self.leading, *computed, *(f"{name}={name}" for name in self.keywords)]
+
+
+def _signature(source: Source, node: Function) -> List[Tuple[int, str]]:
+    """The tokens from `(` or `lambda` to the `)` or `:` that closes them."""
     is_lambda, depth, found = isinstance(node, ast.Lambda), 0, []
     for offset, text in list(source.tokens_of(node))[0 if is_lambda else 2 :]:
         depth += (text in ("(", "[", "{")) - (text in (")", "]", "}"))
-        found.append((offset, text, depth if is_lambda else depth - 1))
+        found.append((offset, text))
         if depth == 0 and text == (":" if is_lambda else ")"):
             break
     return found
 
 
-def _signature_edits(
-    source: Source, node: Function, added: Sequence[str], late: BoundDefaults
-) -> List[Edit]:
-    tokens, edits = _signature(source, node), []
-    for parameter, value in late:
+def _signature_edits(source: Source, node: Function, binding: Binding) -> List[Edit]:
+    tokens, spec, edits = _signature(source, node), node.args, []
+    for parameter, value in binding.defaults:
         start, end = source.end(parameter), source.end(value)
         if "(" in source.text[start : source.start(value)]:
             raise Unknown(f"the default of {parameter.arg} is in brackets")
         edits.append((start, end, ""))
-    if not added:
-        return edits
-    names = ", ".join(added if node.args.vararg or node.args.kwonlyargs else ["*", *added])
-    if node.args.kwarg:
-        at = max(
-            offset
-            for offset, text, _ in tokens
-            if text == "**" and offset < source.start(node.args.kwarg)
-        )
-        return [*edits, (at, at, f"{names}, ")]
-    offset, last, _ = tokens[-2]
-    text = f" {names}," if last == "," else f", {names}" if parameters(node) else names
-    return [*edits, (offset + len(last), offset + len(last), text)]
+    star = ["*"] if binding.keywords and not spec.vararg and not spec.kwonlyargs else []
+    leading, trailing = list(binding.leading), [*star, *binding.keywords]
+    if not parameters(node):
+        return [(tokens[1][0], tokens[1][0], ", ".join([*leading, *trailing]))]
+    edits.append((tokens[1][0], tokens[1][0], "".join(f"{name}, " for name in leading)))
+    if trailing and spec.kwarg:
+        at = max(at for at, text in tokens if text == "**" and at < source.start(spec.kwarg))
+        edits.append((at, at, ", ".join(trailing) + ", "))
+    elif trailing:
+        at, last = tokens[-2]
+        text = f" {', '.join(trailing)}," if last == "," else f", {', '.join(trailing)}"
+        edits.append((at + len(last), at + len(last), text))
+    return edits
 
 
 def _inside_strings(source: Source) -> Set[int]:
@@ -72,44 +85,29 @@ def _unindent(source: Source, first: int, last: int, indent: str, new: str = "")
 
 
 def definition_text(
-    source: Source,
-    node: Union[ast.FunctionDef, ast.ClassDef],
-    name: str,
-    added: Sequence[str] = (),
-    late: BoundDefaults = (),
-    imports: Sequence[str] = (),
+    source: Source, node: Union[ast.FunctionDef, ast.ClassDef], name: str, binding: Binding
 ) -> str:
     first, last = source.first_line(node), node.end_lineno or 0
-    indent = source.text[source.line_start(node.lineno) : source.start(node)]
+    indent = source.indent_of(node)
     edits = _unindent(source, first, last, indent)
     name_at = list(source.tokens_of(node))[1][0]
     edits.append((name_at, name_at + len(node.name), name))
     if isinstance(node, ast.FunctionDef):
-        edits += _signature_edits(source, node, added, late)
-    if imports:
+        edits += _signature_edits(source, node, binding)
+    if binding.imports:
         statement = node.body[min(ast.get_docstring(node) is not None, len(node.body) - 1)]
         lead = source.text[source.line_start(statement.lineno) : source.start(statement)]
         separator = "; " if lead.strip() else source.newline + lead[len(indent) :]
         at = source.start(statement)
-        edits.append((at, at, "".join(line + separator for line in imports)))
+        edits.append((at, at, "".join(line + separator for line in binding.imports)))
     start = source.line_start(first)
     return spliced(source.text[start : source.line_start(last + 1)], edits, start)
 
 
-def lambda_text(
-    source: Source,
-    node: ast.Lambda,
-    name: str,
-    added: Sequence[str],
-    late: BoundDefaults,
-    imports: Sequence[str],
-) -> str:
+def lambda_text(source: Source, node: ast.Lambda, name: str, binding: Binding) -> str:
     start, colon = source.start(node) + len("lambda"), _signature(source, node)[-1][0]
-    signature = spliced(
-        source.text[start:colon], _signature_edits(source, node, added, late), start
-    )
-    line = source.lines[node.lineno - 1]
-    indent = line[: len(line) - len(line.lstrip())]
+    signature = spliced(source.text[start:colon], _signature_edits(source, node, binding), start)
+    indent = source.indent_of(node)
     colon_line = node.lineno + len(split_lines(source.text[start : colon + 1])) - 1
     moves = _unindent(source, colon_line + 1, node.end_lineno or 0, indent, source.indent)
     body = spliced(source.text[colon + 1 : source.end(node)], moves, colon + 1).strip()
@@ -117,6 +115,6 @@ def lambda_text(
         bare = len(parse(f"_ = {body}").body) == 1
     except SyntaxError:  # it leaned on the brackets around the lambda to span lines
         bare = False
-    statements = [*imports, f"return {body}" if bare else f"return ({body})"]
+    statements = [*binding.imports, f"return {body}" if bare else f"return ({body})"]
     lines = [f"def {name}({signature.strip()}):", *(source.indent + s for s in statements)]
     return source.newline.join(lines)

@@ -63,6 +63,17 @@ class Source:
     def of(self, node: Node) -> str:
         return self.text[self.start(node) : self.end(node)]
 
+    def indent_of(self, node: Node) -> str:
+        line = self.lines[node.lineno - 1]
+        return line[: len(line) - len(line.lstrip())]
+
+    def lines_of(self, node: ast.stmt) -> Tuple[int, int]:
+        """The offsets of a statement's whole lines."""
+        return self.line_start(self.first_line(node)), self.line_start((node.end_lineno or 0) + 1)
+
+    def replace(self, node: Node, text: str) -> None:
+        self.edits.append((self.start(node), self.end(node), text))
+
     def tokens_of(self, node: Node) -> Iterator[Tuple[int, str]]:
         """The node's tokens with their offsets, less comments and line breaks."""
         start, end = self.start(node), self.end(node)
@@ -155,7 +166,10 @@ class Source:
                 line = existing.lineno
                 break
             line = (existing.end_lineno or 0) + 1
-        edit = (self.line_start(line), self.line_start(line), statement + self.newline)
+        libraries = re.match(r"(import|from) (torch|numpy)", "".join(self.lines[line - 1 : line]))
+        apart = libraries and "torch" not in statement  # the standard library has its own block
+        ending = self.newline * (2 if apart else 1)
+        edit = (self.line_start(line), self.line_start(line), statement + ending)
         if edit not in self.edits:
             self.edits.insert(0, edit)
 

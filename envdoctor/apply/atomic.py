@@ -25,7 +25,13 @@ def _write(temporary: str, path: str, content: bytes, mode: int) -> None:
         return
     old, new = os.stat(path), os.stat(temporary)
     if sys.platform != "win32" and (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
-        os.chown(temporary, old.st_uid, old.st_gid)
+        try:
+            os.chown(temporary, old.st_uid, old.st_gid)
+        except PermissionError as error:
+            if (
+                old.st_uid != new.st_uid
+            ):  # a group that the owner is not in is let go, as editors do
+                raise PermissionError(error.errno, "it belongs to another user", path) from error
     shutil.copystat(path, temporary)
     os.utime(temporary)  # or Python would go on using its compiled copy of the old text
 

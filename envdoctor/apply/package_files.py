@@ -25,12 +25,14 @@ def inventory(folder: str, conda: bool) -> Dict[str, str]:
 
 
 def walk(folder: str, start: str = "") -> Iterator[str]:
+    """The files, links and empty folders below."""
     for parent, folders, names in os.walk(os.path.join(folder, start)):
         if os.path.isdir(os.path.join(parent, CONDA_META)):  # base holds the other environments
             folders[:] = set(folders) - {"envs", "pkgs"}
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
         relative = os.path.relpath(parent, folder)
-        yield from (os.path.normpath(os.path.join(relative, name)) for name in (*names, *links))
+        entries = (*names, *links) if names or folders else ("",)
+        yield from (os.path.normpath(os.path.join(relative, name)) for name in entries)
 
 
 def files_of(folder: str, record: str) -> List[str]:
@@ -82,8 +84,10 @@ def remove(folder: str, names: Iterable[str]) -> None:
         if path.suffix == ".py":
             doomed += (path.parent / "__pycache__").glob(f"{glob.escape(path.stem)}.*.pyc")
         for file in doomed:
-            with contextlib.suppress(FileNotFoundError):
+            if _is_file_or_link(str(file)):
                 file.unlink()
+            elif file.is_dir():
+                emptied.add(file)
             emptied.update(
                 p for p in file.parents if Path(folder) in p.parents and ".." not in p.parts
             )

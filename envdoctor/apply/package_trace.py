@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Dict, Iterator, List, Optional, Set
 
+from envdoctor.apply.atomic import put
 from envdoctor.apply.base import Trace, Workplace
 from envdoctor.apply.package_files import duplicate, files_of, inventory, remove, restore, walk
 from envdoctor.apply.running import wait_for_leftovers
 from envdoctor.model.errors import StepFailed
 
+CONDA_HISTORY = "conda-meta/history"
 # What a torch install brings, and the ~orch folders in which pip parks what it is replacing.
 TORCH_FAMILY = re.compile(r"torch|nvidia|cuda|cudnn|nccl|triton|lib(cu|nv)[\w.-]*$|^~")
 
@@ -28,6 +30,22 @@ class PackagesTrace(Trace):
     existing: List[str] = field(default_factory=list)  # for telling what a cut-off install left
     added: Optional[Dict[str, str]] = None  # None until the installer has ended
     added_files: Dict[str, List[str]] = field(default_factory=dict)
+    history_size: int = 0  # of conda's history before the step
+    history_added: Optional[bytes] = None
+
+    def _history(self) -> bytes:
+        path = Path(self.folder, CONDA_HISTORY)
+        return path.read_bytes() if self.conda and path.exists() else b""
+
+    def _forget_request(self) -> None:
+        """conda holds every later solve to the specs in its history."""
+        history, size, added = self._history(), self.history_size, self.history_added
+        ours = history[size:] if added is None else added
+        if ours and history[size:].startswith(ours):
+            put(
+                os.path.join(self.folder, CONDA_HISTORY),
+                history[:size] + history[size + len(ours) :],
+            )
 
     def _store(self, place: Workplace, record: str) -> Path:
         return place.folder / "kept" / os.path.basename(record)
@@ -55,7 +73,7 @@ class PackagesTrace(Trace):
                 store.mkdir(parents=True)
                 for number, file in enumerate(self.kept[record]):
                     duplicate(os.path.join(self.folder, file), str(store / str(number)))
-        self.existing = list(self._in_reach())
+        self.existing, self.history_size = list(self._in_reach()), len(self._history())
 
     def settle(self) -> None:
         """Note what the installer did, and stop keeping what it left alone."""
@@ -64,7 +82,7 @@ class PackagesTrace(Trace):
         self.added_files = {record: files_of(self.folder, record) for record in self.added}
         written = {file for files in self.added_files.values() for file in files}
         self.kept = {r: f for r, f in self.kept.items() if r not in now or written.intersection(f)}
-        self.existing = []
+        self.existing, self.history_added = [], self._history()[self.history_size :]
 
     def tidy(self, place: Workplace) -> None:
         needed = {self._store(place, record) for record in self.kept}
@@ -83,7 +101,7 @@ class PackagesTrace(Trace):
         new = {record: name for record, name in now.items() if record not in self.before}
         ours = {r for r, name in new.items() if name in self.at_risk or TORCH_FAMILY.match(name)}
         owned = {file for record in now.keys() - ours for file in files_of(self.folder, record)}
-        written = {file for record in ours for file in files_of(self.folder, record)}
+        written = {file for record in ours for file in (record, *files_of(self.folder, record))}
         return (written | (set(self._in_reach()) - set(self.existing))) - owned
 
     def revert(self, place: Workplace, finished: bool) -> None:
@@ -106,6 +124,7 @@ class PackagesTrace(Trace):
             doomed = {file for record in going for file in self.added_files[record]}
         place.progress(self.describe())
         remove(self.folder, doomed)
+        self._forget_request()
         for record, files in self.kept.items():
             if self.before[record] not in changed_since:
                 for number, file in enumerate(files):

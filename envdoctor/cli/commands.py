@@ -57,11 +57,14 @@ def fix(**given: Any) -> int:
     """Show the plan that would repair what check finds, or carry it out."""
     from envdoctor.engine.diagnosis import diagnose
     from envdoctor.engine.repair import repair
+    from envdoctor.probes.torch_index import index_root
 
     call = invocation(given)
     apply, yes, unsafe, no_bench = (
         switch(call.options, n) for n in ("apply", "yes", "unsafe", "no_bench")
     )
+    if call.settings.torch_index:
+        index_root(call.settings.torch_index)  # refuses a wrong one before anything is changed
     # A preview contacts no index but one that the user has named.
     settings = replace(call.settings, online=apply or bool(call.settings.torch_index))
     with StatusLine() as status:
@@ -105,7 +108,8 @@ def undo(run: Optional[str], **given: Any) -> int:
         return 0
 
     def announce(summary: RunSummary) -> None:
-        show(changes.run_lines(summary), sys.stderr if call.json else sys.stdout)
+        lines = changes.run_lines(summary, lead="Undoing run ")
+        show(lines, sys.stderr if call.json else sys.stdout)
 
     with StatusLine() as status:
         result = engine.undo(run, announce, status)

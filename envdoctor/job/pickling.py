@@ -113,5 +113,10 @@ def unpicklable_in(
                 route=route,
                 handover=replace(handover, condition=maybe),
                 captures=tuple(_captures(value)),
+                holders=tuple(
+                    name
+                    for name, held in _captures(value).items()
+                    if any(part is value for _, part, _ in _walk(reader, name, held, set()))
+                ),
                 obstacle=_obstacle(reader, value),
             )

@@ -88,7 +88,7 @@ class Reader:
         with self.state.lasting():
             for statement in tree.body:
                 if name == "__main__":
-                    self.state.top_level = self.state.locate(path, statement.lineno)
+                    self.state.outermost_line = statement.lineno
                 if self.statements.run([statement], scope):
                     break
         self.state.module = outer

@@ -48,7 +48,9 @@ class State:
         self.doubts: List[Location] = []  # the branches, taken on trust, that led here
         self.guarded = False
         self.looping = 0
-        self.here = self.top_level = Location("", 0)
+        self.here = Location("", 0)
+        self.top_level = self.here  # the statement of the script, outside any function
+        self.outermost_line = 0  # where the block around that one starts
         self.module = Module("", "", [])
         self._trails: List[List[Tuple[Store, Any, Optional[Value]]]] = []
         self._steps = 0

@@ -43,6 +43,8 @@ class Statements:
         for node in body:
             self.state.step()
             self.state.here = self.state.locate(scope.module.path, node.lineno)
+            if scope.module.name == "__main__" and not scope.parent:
+                self.state.top_level = self.state.here
             method = getattr(self, type(node).__name__, None)
             flow: Flow = method(node, scope) if method else None
             if flow:

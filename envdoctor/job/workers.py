@@ -210,7 +210,9 @@ class Workers:
         handover = replace(handover, condition=handover.condition or self._doubt())
         self._send(handover, sent)
         if handover.start_method != "fork" and not state.guarded:
-            state.noticed.unguarded.append(Unguarded(state.top_level, handover))
+            state.noticed.unguarded.append(
+                Unguarded(state.top_level, state.outermost_line, handover)
+            )
 
     def _send(self, handover: Handover, sent: Dict[str, Value]) -> None:
         known = self.state.noticed.unpicklable

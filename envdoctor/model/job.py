@@ -50,6 +50,7 @@ class Unpicklable:
     route: str  # dataset.transform.steps[1]
     handover: Handover
     captures: Tuple[str, ...] = ()
+    holders: Tuple[str, ...] = ()  # the captures that in turn hold it
     obstacle: Optional[str] = None  # something that it captures and that cannot be sent either
 
     @property
@@ -61,7 +62,8 @@ class Unpicklable:
 class Unguarded:
     """Workers that start while the script is being imported."""
 
-    location: Location  # of the top-level statement
+    location: Location  # of the statement outside any function
+    block_line: int  # where the unindented statement that holds it starts
     handover: Handover
 
 

@@ -37,7 +37,7 @@ def _local(url: str) -> Optional[Path]:
     return Path(urllib.request.url2pathname(parts.path)) if parts.scheme == "file" else None
 
 
-def _root(given: str) -> str:
+def index_root(given: str) -> str:
     url = given if re.match(r"(https?|file)://", given) else Path(given).absolute().as_uri()
     folder = _local(url)
     if folder and not folder.is_dir():
@@ -141,7 +141,7 @@ def _size(wheel: Wheel) -> Optional[int]:
 def torch_index(
     settings: Settings, interpreter: Interpreter, host: Host, usable: Optional[UsableGpus]
 ) -> TorchIndex:
-    root = _root(settings.torch_index or OFFICIAL_INDEX)
+    root = index_root(settings.torch_index or OFFICIAL_INDEX)
     if not (settings.online or _local(root)):
         return TorchIndex(root)
 

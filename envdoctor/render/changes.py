@@ -123,8 +123,10 @@ def outcome_lines(result: FixReport, fix_command: FixCommand) -> Iterator[Line]:
         yield Line("`envdoctor undo` takes these changes back.", "dim")
 
 
-def run_lines(run: RunSummary) -> Iterator[Line]:
-    yield Line(f"{run.run}  {run.state}  {', '.join(run.findings)}  {run.python}", wrap=False)
+def run_lines(run: RunSummary, lead: str = "") -> Iterator[Line]:
+    yield Line(
+        f"{run.run}  {run.state}  {', '.join(run.findings)}  {run.python}", "", lead, wrap=False
+    )
     for loss in run.losses:
         yield Line(loss, "yellow", "  ! ")
 
