@@ -1,0 +1,217 @@
+"""check, fix, prove and undo, through the installed command on simulated machines."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ENVDOCTOR, ROOT
+from tests.rig.standin import add_build
+
+pytestmark = pytest.mark.torch
+LOAD_LIBCUDA = ("python", "-c", "import ctypes; ctypes.CDLL('libcuda.so')")
+
+
+def assert_trained_on_the_gpu(fixed):
+    assert fixed.status == 0, fixed
+    (device,) = fixed.json["bench"]["devices"]
+    assert device["device"] == "cuda:0" and device["passed"]
+    assert [run["precision"] for run in device["trainings"]] == ["fp32", "bf16"]
+    assert device["loss_last"] < device["loss_first"] / 10
+    assert device["samples_per_s"] > 0 and 0 < device["peak_bytes"] < 2**30
+
+
+@pytest.mark.parametrize(
+    "name, old, fault, new",
+    [
+        ("old-driver", "cu130", "torch.driver-too-old", "cu118"),
+        ("healthy", "cpu", "torch.cpu-only", "cu130"),
+    ],
+)
+def test_a_wrong_build_is_swapped_proved_and_brought_back(machine, name, old, fault, new):
+    sim = machine(name, None)
+    sim.install(f"2.7.1+{old}", "torchvision", "torchaudio")
+    start = sim.digest(sim.venv)
+
+    checked = sim.envdoctor("check")
+    assert (checked.status, checked.ids()) == (1, [fault])
+    assert checked.json["findings"][0]["fix"] == "safe"
+    planned = sim.envdoctor("fix")
+    assert planned.statuses == [(fault, "safe", "planned")]
+    assert planned.json["fixes"][0]["steps"][0]["download_bytes"] > 1000
+    assert sim.digest(sim.venv) == start
+
+    fixed = sim.envdoctor("fix", "--apply")
+    assert fixed.statuses == [(fault, "safe", "verified")]
+    assert_trained_on_the_gpu(fixed)
+    wanted = [f"torch-2.7.1+{new}", f"torchaudio-2.7.1+{new}", f"torchvision-0.22.1+{new}"]
+    assert sim.packages() == wanted
+
+    repaired = sim.digest(sim.venv)
+    again = sim.envdoctor("fix", "--apply", "--no-bench")
+    assert (again.status, again.statuses, sim.digest(sim.venv)) == (0, [], repaired)
+
+    sim.shell(f"rm -r {sim.index}")
+    assert sim.envdoctor("undo").status == 0
+    assert sim.digest(sim.venv) == start
+
+
+def test_the_wsl_link_is_made_proved_and_removed(machine):
+    sim = machine("wsl-no-libcuda-so")
+    watched = ("/etc/ld.so.conf.d", "/usr/local/lib -maxdepth 1", "/home/user/.bashrc")
+    start = [sim.digest(place) for place in watched]
+    checked = sim.envdoctor("check")
+    assert (checked.status, checked.ids()) == (1, ["wsl.libcuda-link"])
+    assert sim.run(*LOAD_LIBCUDA).status == 1
+
+    fixed = sim.envdoctor("fix", "--apply")
+    assert fixed.statuses == [("wsl.libcuda-link", "safe", "verified")]
+    assert_trained_on_the_gpu(fixed)
+    assert sim.run(*LOAD_LIBCUDA).status == 0  # each call is a restart
+
+    assert sim.envdoctor("undo").status == 0
+    assert sim.run(*LOAD_LIBCUDA).status == 1
+    assert [sim.digest(place) for place in watched] == start
+
+
+def test_another_release_needs_unsafe(machine):
+    sim = machine("old-driver", "2.9.0+cu130")
+    refused = sim.envdoctor("fix", "--apply", "--yes")
+    assert (refused.status, refused.statuses) == (
+        1,
+        [("torch.driver-too-old", "unsafe", "skipped")],
+    )
+    assert sim.packages() == ["torch-2.9.0+cu130"]
+    assert sim.envdoctor("fix", "--apply", "--unsafe", "--no-bench").status == 0
+    assert sim.packages() == ["torch-2.7.1+cu118"]
+
+
+def test_a_torch_newer_than_the_tables_is_judged_and_mended_from_its_own_files(machine):
+    sim = machine("healthy", "2.16.0+cu134")
+    assert sim.envdoctor("check", "--quick").ids() == []
+    sim.reboot_as("healthy", gpus=[{"name": "NVIDIA GeForce GTX 1080", "capability": "6.1"}])
+    assert sim.envdoctor("check", "--quick").ids() == ["torch.gpu-unsupported"]
+    fixed = sim.envdoctor("fix", "--apply")
+    assert (fixed.status, sim.packages()) == (0, ["torch-2.16.0+cu126"])
+    assert [t["precision"] for t in fixed.json["bench"]["devices"][0]["trainings"]] == [
+        "fp32",
+        "fp16",
+    ]
+
+
+def test_one_fix_can_uncover_the_next(machine):
+    sim = machine("wsl-shadowed", "2.7.1+cu126", gpus=[{"capability": "12.0"}])
+    assert sim.envdoctor("check").ids() == ["wsl.linux-driver"]
+    fixed = sim.envdoctor("fix", "--apply", "--no-bench")
+    assert fixed.status == 0
+    assert fixed.statuses == [
+        ("wsl.linux-driver", "safe", "verified"),
+        ("torch.gpu-unsupported", "safe", "verified"),
+    ]
+    assert sim.envdoctor("undo").status == 0
+    assert sim.envdoctor("check", "--quick").ids() == ["wsl.linux-driver"]
+    assert sim.packages() == ["torch-2.7.1+cu126"]
+
+
+def test_a_missing_torch_is_installed_and_removed_again(machine):
+    sim = machine("old-driver", None)
+    start = sim.digest(sim.venv)
+    fixed = sim.envdoctor("fix", "--apply", "--no-bench")
+    assert fixed.statuses == [("torch.missing", "safe", "verified")]
+    assert sim.packages()[0] == "torch-2.7.1+cu118"
+    sim.envdoctor("undo")
+    assert sim.digest(sim.venv) == start
+
+
+def test_a_failed_download_leaves_the_old_torch(machine):
+    sim = machine("old-driver")
+    sim.shell(f"truncate -s 100 {sim.index}/cu118/torch/*.whl")
+    start = sim.digest(sim.venv)
+    fixed = sim.envdoctor("fix", "--apply")
+    assert (fixed.status, fixed.statuses) == (1, [("torch.driver-too-old", "safe", "failed")])
+    assert sim.digest(sim.venv) == start
+    assert sim.envdoctor("undo").json["run"] is None
+
+
+def test_a_new_build_that_fails_is_not_called_verified(machine, real_torch, tmp_path):
+    add_build(tmp_path / "bad", real_torch, "2.7.1+cu118", import_fault="oserror")
+    sim = machine("old-driver")
+    fixed = sim.envdoctor("fix", "--apply", "--torch-index", tmp_path / "bad")
+    assert (fixed.status, fixed.statuses[0][2]) == (1, "ineffective")
+
+
+def test_uv_swaps_the_build_where_there_is_no_pip(machine, tmp_path):
+    sim, venv, uv = machine("old-driver", None), tmp_path / "uv env", shutil.which("uv")
+    sim.run(uv, "venv", "--python", sys.executable, venv)
+    source = (sim.index / "cu130").as_uri()
+    sim.run(uv, "pip", "install", "--python", venv, "torch==2.7.1+cu130", "--index-url", source)
+    start = sim.digest(f"'{venv}'")
+    fixed = sim.envdoctor("fix", "--apply", "--no-bench", "--python", venv)
+    assert fixed.statuses == [("torch.driver-too-old", "safe", "verified")]
+    assert fixed.json["fixes"][0]["steps"][0]["command"].startswith(f"{uv} pip install")
+    sim.envdoctor("undo")
+    assert sim.digest(f"'{venv}'") == start
+
+
+def test_a_system_python_is_left_alone(machine):
+    sim = machine("healthy", None)
+    base = sim.run("python", "-c", "import sys; print(sys.base_prefix)").out.strip()
+    stdlib = sim.run("python", "-c", "import os; print(os.path.dirname(os.__file__))").out.strip()
+    sim.shell(f"touch {stdlib}/EXTERNALLY-MANAGED; rm -rf {stdlib}/*-packages/torch*")
+    fixed = sim.envdoctor("fix", "--apply", "--unsafe", "--python", f"{base}/bin/python3")
+    assert fixed.statuses == [("torch.missing", "manual", "skipped")]
+    assert "PEP 668" in fixed.json["fixes"][0]["summary"]
+    assert "-m venv" in fixed.json["fixes"][0]["steps"][0]["command"]
+
+
+def test_story_3_exports_are_repaired_and_wait_for_a_new_shell(machine):
+    profile = (
+        "# mine\n"
+        'export PATH="/usr/local/cuda-11.3/bin:$PATH"\n'
+        "export LD_LIBRARY_PATH=/usr/local/cuda-11.3/lib64:/usr/local/cuda/lib64/stubs:/opt\n"
+    )
+    toolkits = [{"version": "11.1", "default": True, "stub": True}]
+    sim = machine("wsl-healthy", files={"/home/user/.bashrc": profile}, toolkits=toolkits)
+
+    def in_new_shell(*words):
+        return sim.shell(f". ~/.bashrc; {ENVDOCTOR} {' '.join(words)} --format json")
+
+    assert in_new_shell("check").ids() == ["cuda.stub-library", "wsl.dead-export"]
+    fixed = in_new_shell("fix --apply")
+    assert fixed.status == 1 and fixed.json["bench"] is None
+    assert [status for _, _, status in fixed.statuses] == ["pending-restart"] * 2
+    assert in_new_shell("check").ids() == []
+    assert sim.shell(". ~/.bashrc; echo $LD_LIBRARY_PATH").out == "/opt\n"
+    sim.envdoctor("undo")
+    assert sim.shell("cat ~/.bashrc").out == profile
+
+
+def test_the_loader_path_is_repaired(machine):
+    sim = machine("wsl-healthy", wsl={"ld_conf": False})
+    fixed = sim.envdoctor("fix", "--apply", "--no-bench")
+    assert (fixed.status, fixed.statuses) == (0, [("wsl.loader-path", "safe", "verified")])
+
+
+@pytest.mark.parametrize("sudo, status", [(False, "pending-restart"), (True, "verified")])
+def test_an_ordinary_user_gets_the_link_too(machine, sudo, status):
+    sim = machine("wsl-no-libcuda-so")
+    closed = " ".join(
+        f"'{p}'"
+        for path in (sim.venv, ROOT, Path.cwd(), Path(sys.base_prefix))
+        for p in (path, *path.parents)
+    )
+    sim.shell(f"chmod o+rx {closed}; chown -R 1000 /home/user; rm -f /usr/bin/sudo /bin/sudo")
+    if sudo:  # a setuid program that does what `sudo -n -- COMMAND` does
+        source = "int main(int n, char **v) { setgid(0); setuid(0); return execvp(v[3], v + 3); }"
+        build = "gcc -include unistd.h -xc - -o /usr/bin/sudo && chmod u+s /usr/bin/sudo"
+        assert sim.shell(f"echo '{source}' | {build}").status == 0
+    user = ("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups")
+    fixed = sim.run(*user, ENVDOCTOR, "fix", "--apply", "--no-bench", "--format", "json")
+    assert fixed.statuses == [("wsl.libcuda-link", "safe", status)], fixed.json["fixes"][0][
+        "reason"
+    ]
+    check = (*user, "bash", "-c", f". ~/.bashrc; {ENVDOCTOR} check --quick")
+    assert sim.run(*check).status == 0
+    assert sim.run(*user, ENVDOCTOR, "undo").status == 0
+    assert sim.run(*check).status == 1

@@ -1,0 +1,251 @@
+"""Package swaps with the real pip and micromamba, on small packages that need no torch."""
+
+import base64
+import functools
+import hashlib
+import http.server
+import io
+import json
+import os
+import shutil
+import sys
+import tarfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from envdoctor.apply import journal as journals
+from envdoctor.model.errors import StepFailed
+from envdoctor.model.machine import Gpu, Host, UsableGpus
+from envdoctor.model.python import Installer, Interpreter, Packages
+from envdoctor.model.settings import Target
+from envdoctor.model.units import MajorMinor
+from envdoctor.plugin import ChangePackages
+from envdoctor.probes.installer import installer
+from envdoctor_fixes.conda_build import conda_plan
+from tests.helpers import ROOT, envdoctor, fingerprint, need, run, write
+from tests.rig.standin import write_wheel
+from tests.test_undo import apply, undo
+
+TAG = "py3-none-any"
+# Makes pip die, with the envdoctor that started it, at its Nth move or write in site-packages.
+KILL_PIP = """
+import os, sys
+left = int(os.environ["DIE_AT"])
+def count(event, args):
+    global left
+    writes = event == "open" and "w" in str(args[1])
+    if (writes or event in ("os.rename", "os.remove")) and "site-packages" in str(args[0]):
+        left -= 1
+        if left < 0:
+            os.kill(os.getppid(), 9)
+            os._exit(9)
+if "ENVDOCTOR_STEP" in os.environ:
+    sys.addaudithook(count)
+"""
+
+
+def swap(*requirements):
+    python, (site,) = os.path.abspath("venv/bin/python"), Path("venv").glob("lib/*/site-packages")
+    pip = Installer(
+        "pip", (sys.executable, "-m", "pip", "--python", python, "install"), str(site.absolute())
+    )
+    return ChangePackages(pip, requirements, ("--index-url", Path("index").absolute().as_uri()))
+
+
+def install(*requirements):
+    step = swap(*requirements)
+    assert run(*step.installer.command, *step.options, *requirements).status == 0
+
+
+@pytest.fixture
+def start():
+    index = Path("index")
+    for version, needs in (("1+cpu", ""), ("1+cu126", "sympy==2"), ("1+cu130", "mine==2")):
+        files = {"__init__.py": version, f"lib/{version[2:]}.so": "", "deep/er/module.py": ""}
+        write_wheel(index, "torch", version, TAG, files, needs)
+    for name in ("sympy", "mine"):
+        for version in "12":
+            write_wheel(index, name, version, TAG, {"__init__.py": version})
+    assert run(sys.executable, "-m", "venv", "--without-pip", "venv").status == 0
+    install("torch==1+cpu", "sympy==1", "mine==1")
+    return fingerprint("venv")
+
+
+def test_undo_restores_the_dependencies_too_and_keeps_later_installs(start):
+    apply(swap("torch==1+cu126"))
+    assert list(Path("venv").glob("lib/*/*/sympy-2.dist-info"))
+    install("mine==2")
+    assert undo().verdict == "ready"
+    install("mine==1")
+    changed = {path for path, state in fingerprint("venv").items() if start.get(path) != state}
+    assert not [path for path in changed if "mine" not in str(path)]
+    assert fingerprint("venv").keys() == start.keys()
+
+
+def test_the_users_other_packages_are_never_moved(start):
+    with pytest.raises(StepFailed, match="pip exited with status 1.*Nothing was changed"):
+        apply(swap("torch==1+cu130"))
+    assert fingerprint("venv") == start
+
+
+@pytest.mark.parametrize("moment", [0, 1, 3, 5, 8, 12, 15, 18, 22])
+def test_an_installer_killed_midway_is_undone(start, moment):
+    write("killer/sitecustomize.py", KILL_PIP)
+    pip = (
+        "import os, subprocess, sys; subprocess.run([sys.executable, '-m', 'ensurepip'], "
+        "capture_output=True)"
+    )
+    assert run("venv/bin/python", "-c", pip).status == 0
+    start = fingerprint("venv")
+    script = (
+        "from dataclasses import replace; from tests.test_packages import *\n"
+        "step = swap('torch==1+cu126')\n"
+        "own = (os.path.abspath('venv/bin/python'), '-m', 'pip', 'install', '--no-compile')\n"
+        "apply(replace(step, installer=replace(step.installer, command=own)))"
+    )
+    env = {"PYTHONPATH": f"{ROOT}{os.pathsep}{os.path.abspath('killer')}", "DIE_AT": str(moment)}
+    assert (
+        run(sys.executable, "-c", script, env={**env, "PYTHONDONTWRITEBYTECODE": "1"}).status == -9
+    )
+    assert undo().verdict == "ready"
+    assert fingerprint("venv") == start
+
+
+def test_a_torch_installed_since_is_not_overwritten(start):
+    apply(swap("torch==1+cu126"))
+    install("torch==1+cu130")
+    later = fingerprint("venv")
+    assert "was installed since the fix" in undo().steps[0].problem
+    assert fingerprint("venv") == later
+
+
+def test_undo_says_beforehand_when_a_build_cannot_be_had_again(start):
+    apply(swap("torch==1+cu126"))
+    swapped = fingerprint("venv")
+    shutil.rmtree(next(journals.state_folder().glob("*/step-0/kept/torch*")))
+    assert (
+        "torch-1+cpu cannot be had again"
+        in envdoctor("undo", "--list").json["runs"][0]["losses"][0]
+    )
+    result = envdoctor("undo")
+    assert result.status == 1 and "cannot be had again" in result.err
+    assert fingerprint("venv") == swapped
+
+
+class Mirror(http.server.SimpleHTTPRequestHandler):
+    def send_head(self):
+        if self.headers["Authorization"] != "Basic " + base64.b64encode(b"me:s3cret").decode():
+            return self.send_error(401)
+        return super().send_head()
+
+    def log_message(self, *args):
+        pass
+
+
+def test_a_mirror_is_read_over_http_and_its_password_goes_nowhere():
+    files = {"__init__.py": "", "version.py": "__version__ = '2.9.0+cpu'\ncuda = None\n"}
+    write_wheel(Path("index/cpu"), "torch", "2.9.0+cpu", TAG, files)
+    write_wheel(Path("index/cpu"), "torch", "2.10.0+cpu", "cp27-cp27m-win32", files)
+    assert run(sys.executable, "-m", "venv", "--without-pip", "venv").status == 0
+    handler = functools.partial(Mirror, directory="index")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:s3cret@127.0.0.1:{server.server_port}"
+        options = (
+            "--gpus",
+            "0",
+            "--python",
+            "venv",
+            "--only",
+            "torch.missing",
+            "--torch-index",
+            url,
+        )
+        fixed = envdoctor("fix", "--apply", "--no-bench", *options, env={"no_proxy": "127.0.0.1"})
+        server.shutdown()
+    assert fixed.statuses == [("torch.missing", "safe", "verified")]
+    assert fixed.json["fixes"][0]["steps"][0]["download_bytes"] > 0
+    stored = "".join(
+        path.read_text() for path in journals.state_folder().rglob("*") if path.is_file()
+    )
+    assert "s3cret" not in fixed.out + fixed.err + stored
+
+
+def conda_package(channel, name, version, build, *depends):
+    about = {
+        "name": name,
+        "version": version,
+        "build": build,
+        "build_number": 0,
+        "depends": depends,
+    }
+    payload, path = (
+        f"lib/{name}/{build}-{version}.txt",
+        channel / f"{name}-{version}-{build}.tar.bz2",
+    )
+    paths = {
+        "paths": [{"_path": payload, "path_type": "hardlink", "size_in_bytes": 0}],
+        "paths_version": 1,
+    }
+    contents = {
+        "info/index.json": json.dumps(about),
+        "info/paths.json": json.dumps(paths),
+        payload: "",
+    }
+    with tarfile.open(path, "w:bz2") as archive:
+        for member, text in contents.items():
+            entry = tarfile.TarInfo(member)
+            entry.size = len(text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return path.name, {
+        **about,
+        "size": path.stat().st_size,
+        "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
+    }
+
+
+def test_a_conda_torch_is_swapped_by_conda_and_restored(monkeypatch):
+    need(shutil.which("micromamba"), "micromamba is not installed")
+    channel, prefix = Path("channel/noarch").absolute(), os.path.abspath("env")
+    channel.mkdir(parents=True)
+    packages = [
+        ("pytorch", "2.9.0", "cpu_mkl_0"),
+        ("pytorch-cpu", "2.9.0", "cpu_mkl_0", "pytorch 2.9.0 cpu*"),
+        ("pytorch", "2.9.0", "cuda129_mkl_0", "cuda-version >=12.9,<13"),
+        ("pytorch", "2.9.0", "cuda130_mkl_0", "cuda-version >=13,<14"),
+        ("cuda-version", "12.9", "0"),
+        ("cuda-version", "13.0", "0"),
+    ]
+    listing = dict(conda_package(channel, *package) for package in packages)
+    write(
+        channel / "repodata.json", json.dumps({"info": {"subdir": "noarch"}, "packages": listing})
+    )
+    for name, value in {
+        "MAMBA_ROOT_PREFIX": os.path.abspath("root"),
+        "MAMBA_NO_RC": "true",
+        "HOME": os.getcwd(),
+        "CONDA_CHANNELS": channel.parent.as_uri(),
+        "MAMBA_OFFLINE": "true",
+    }.items():
+        monkeypatch.setenv(name, value)
+    created = run(
+        "micromamba", "create", "-y", "-p", prefix, "-c", channel.parent.as_uri(), "pytorch-cpu"
+    )
+    assert created.status == 0, created
+    start = fingerprint(prefix)
+
+    python = Interpreter("python", prefix=prefix)
+    target = Target(
+        "python", 1, "linux", ".", {"PATH": os.environ["PATH"], "CONDA_EXE": "micromamba"}
+    )
+    usable = UsableGpus(MajorMinor(12, 4), None, (Gpu(0, "a GPU", MajorMinor(8, 6), 1),))
+    plan = conda_plan(installer.function(python, target, Packages()), python, usable, 1, Host())
+    apply(*plan.steps)
+    assert (plan.safety, os.listdir(f"{prefix}/lib/pytorch")) == (
+        "safe",
+        ["cuda129_mkl_0-2.9.0.txt"],
+    )
+    assert undo().verdict == "ready"
+    assert fingerprint(prefix) == start
