@@ -1,10 +1,14 @@
 """Worker processes. Unless forked, they get everything by pickle, and import the script again."""
 
+import re
+from dataclasses import replace
 from typing import Iterator, List, Optional
 
-from envdoctor.model.job import Handover, JobSource, Unpicklable
+from envdoctor.model.job import Handover, JobSource, Rehearsal, StdlibPatches, Unpicklable
+from envdoctor.model.units import count, format_size
 from envdoctor.plugin import Finding, Unknown, check, error, note, warning
 
+DEFINITIONS = ("function", "lambda", "class")
 ON_WINDOWS = "It works here, where workers are forked. --platform windows"
 
 
@@ -20,6 +24,8 @@ def _evidence(handover: Handover) -> List[Optional[str]]:
 
 
 def _what(found: Unpicklable) -> str:
+    if found.kind not in DEFINITIONS:
+        return f"{found.route} is {found.name}"
     owner, _, name = found.name.rpartition(".<locals>.")
     if found.kind == "lambda":
         return f"A lambda in {owner}() has no name" if owner else "A lambda has no name"
@@ -30,17 +36,43 @@ def _what(found: Unpicklable) -> str:
     )
 
 
+def _remedy(found: Unpicklable) -> str:
+    attribute = "self." + re.sub(r"\[.*", "", found.route.rpartition(".")[2])
+    if found.kind in ("lock", "module"):
+        return f"Leave {attribute} out in __getstate__, and set it again in __setstate__."
+    if found.name == "a view of a dict":
+        return "Wrap it in list()."
+    if "generator" in found.name:
+        return (
+            "Make the generator inside __iter__, or if it is small, store list(...) in "
+            f"{attribute}."
+        )
+    if found.kind == "handle":
+        return (
+            f"Set {attribute} = None in __init__, and have each worker open its own: begin "
+            f"__getitem__ with `if {attribute} is None:` and, under it, `{found.first_line}`."
+        )
+    binding = found.captures and found.kind != "class"
+    bind = f" and bind {', '.join(found.captures)} with functools.partial" if binding else ""
+    return (
+        f"{'Make it a function at' if found.kind == 'lambda' else 'Move it to'} module level{bind}."
+    )
+
+
 @check("workers.unpicklable")
 def unpicklable(source: JobSource) -> Iterator[Finding]:
     """pickle sends a function or a class by name, and a local one has no name to import."""
     for found in source.here.unpicklable:
-        binding = found.captures and found.kind != "class"
-        bind = f" and bind {', '.join(found.captures)} with functools.partial" if binding else ""
-        move = "Make it a function at" if found.kind == "lambda" else "Move it to"
         yield (warning if found.handover.condition else error)(
             f"{_what(found)}, so spawned workers cannot receive it.",
-            evidence=[f"{found.name} is sent as {found.route}", *_evidence(found.handover)],
-            remedy=f"{move} module level{bind}.",
+            evidence=[
+                f"{found.name} is sent as {found.route}"
+                if found.kind in DEFINITIONS
+                else found.first_line,
+                *_evidence(found.handover),
+                *source.here.decoy_lines("worker"),
+            ],
+            remedy=_remedy(found),
             location=found.location,
             subject=found.subject,
         )
@@ -80,3 +112,78 @@ def no_main_guard(source: JobSource) -> Iterator[Finding]:
         )
     if source.here.gaps:
         raise Unknown(source.here.gaps[0])
+
+
+@check("workers.lost-state")
+def lost_state(source: JobSource) -> Iterator[Finding]:
+    """A spawned worker has only what importing the script gives it. It often goes on in silence."""
+    for lost in source.here.lost:
+        name = re.match(r"[\w. ]*", lost.name)[0]  # type: ignore[index]
+        found = (warning if lost.handover.condition else error)(
+            f"{lost.name} is set at run time, so spawned workers do not have the parent's value.",
+            evidence=[lost.evidence, *_evidence(lost.handover)],
+            remedy=f"Pass {name} to the code that reads it, as an argument of the dataset or with "
+            f"functools.partial, or repeat line {lost.location.line} in a worker_init_fn.",
+            location=lost.location,
+            subject=lost.name,
+        )
+        yield replace(found, symptom_of=("workers.unpicklable",) if lost.captured else ())
+    reported = {lost.location for lost in source.here.lost}
+    for lost in source.on_windows.lost:
+        if lost.location not in reported:
+            yield note(
+                f"{lost.name} is set at run time, so workers on Windows or macOS would lack it.",
+                remedy=f"{ON_WINDOWS} says more.",
+                location=lost.location,
+            )
+    if source.here.gaps:
+        raise Unknown(source.here.gaps[0])
+
+
+@check("workers.large-copy", advisory=True)
+def large_copy(rehearsal: Rehearsal) -> Iterator[Finding]:
+    """A spawned worker gets its own copy of arrays and lists. Tensors are shared."""
+    for copy in rehearsal.copies:
+        yield warning(
+            f"Each worker is sent its own copy of {format_size(copy.size)}, mostly {copy.route}.",
+            evidence=[
+                f"{copy.size} bytes and {copy.seconds:.1f} s to pickle and unpickle, for each "
+                "worker",
+                f"{format_size(copy.size * copy.workers)} for {count(copy.workers, 'worker')}",
+            ],
+            remedy=f"Keep {copy.route} in a tensor (torch.from_numpy), or in a file that "
+            "__getitem__ memory-maps on first use.",
+            location=copy.location,
+            subject=copy.route,
+        )
+
+
+@check("workers.fork-unsafe", advisory=True)
+def fork_unsafe(rehearsal: Rehearsal) -> Iterator[Finding]:
+    """OpenMP's threads and CUDA's context do not survive a fork."""
+    fault = rehearsal.fork_fault
+    if fault:
+        cuda = "CUDA" in fault.text
+        yield error(
+            "A forked worker fails, because the parent has already used "
+            f"{'CUDA' if cuda else 'threads'}.",
+            evidence=[f"the worker {fault.text}", None if cuda else "OpenMP is the usual cause"],
+            remedy="Keep the worker's tensors on the CPU, and move each batch in the training loop."
+            if cuda
+            else 'Start workers with spawn: call multiprocessing.set_start_method("spawn") first.',
+            location=fault.location,
+        )
+
+
+@check("workers.stdlib-patched", advisory=True)
+def stdlib_patched(patches: StdlibPatches) -> Iterator[Finding]:
+    """Editing multiprocessing to use dill changes every program on this Python, can bypass the
+    sharing of tensors, and is erased by an upgrade."""
+    if patches.lines:
+        yield warning(
+            "This Python's own multiprocessing has been edited to use another pickler.",
+            evidence=[f"{location}: {text}" for location, text in patches.lines],
+            remedy="Put the original lines back, or reinstall Python. Then have envdoctor fix "
+            "the script.",
+            location=patches.lines[0][0],
+        )

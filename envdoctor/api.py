@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Optional, Sequence, Union
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence, Union
 
 from envdoctor.model.errors import UsageError
 
@@ -34,20 +34,33 @@ def check(
     launch: Words = None,
     platform: Optional[str] = None,
     quick: Optional[bool] = None,
+    rehearse: Optional[bool] = None,
     only: Words = None,
     ignore: Words = None,
     strict: Optional[bool] = None,
     timeout: Optional[float] = None,
 ) -> "Report":
     """Diagnose this interpreter, or another, as `envdoctor check` does. Prints nothing."""
-    given = dict(locals())
+    return _check(dict(locals()))
+
+
+def _check(given: Dict[str, Any], loader: Any = None) -> "Report":
     from envdoctor.engine.diagnosis import diagnose
+    from envdoctor.model.job import JobSource, Reading
     from envdoctor.model.options import settings_from
     from envdoctor.probes.project_options import with_project_options
 
-    if python is None and not launch:
+    if given["python"] is None and not given["launch"]:
         given["python"] = sys.executable
-    return diagnose(settings_from(with_project_options(given))).report
+    settings = settings_from(with_project_options(given))
+    known: List[object] = []
+    if loader is not None:
+        from envdoctor.probes.job import joined
+        from envdoctor.probes.live_loader import try_loader
+
+        seen = try_loader(loader, settings)
+        known = [seen] if settings.launch else [seen, JobSource(joined(Reading(), seen), Reading())]
+    return diagnose(settings, known=known).report
 
 
 def _in_worker() -> bool:
@@ -61,6 +74,7 @@ def _in_worker() -> bool:
 
 
 def gate(
+    loader: Any = None,
     *,
     gpus: Optional[int] = None,
     vram: Optional[str] = None,
@@ -74,13 +88,14 @@ def gate(
 ) -> Optional["Report"]:
     """Print what is wrong to stderr, and raise NotReady unless training can start.
 
-    It neither imports torch nor initialises CUDA in this process. In a worker process it does
+    A DataLoader is tried in one real worker, and is itself neither iterated nor changed.
+    The gate neither imports torch nor initialises CUDA in this process. In a worker it does
     nothing, and returns None.
     """
     given = dict(locals())
-    if _in_worker():
+    if _in_worker() or "ENVDOCTOR_REHEARSAL" in os.environ:
         return None
-    report = check(python=sys.executable, **given)
+    report = _check({**given, "python": sys.executable, "rehearse": False}, loader)
     if report.verdict != "ready" or any(finding.severity != "note" for finding in report.findings):
         from envdoctor.probes.host import user_shell
         from envdoctor.render.report import fix_command, gate_lines

@@ -1,10 +1,10 @@
 """Chooses the torch build for a driver, its GPUs and a Python."""
 
-import re
 from typing import Any, Iterable, List, Optional, Sequence, Tuple
 
 from envdoctor.knowledge.cuda import driver_runs, has_kernels
 from envdoctor.knowledge.torch_builds import (
+    accepts,
     companion_release,
     cuda_of,
     likely_archs,
@@ -24,15 +24,7 @@ def _suits(wheel: Wheel, gpus: Sequence[Gpu], usable: UsableGpus, host: Host) ->
 
 
 def broken_pins(release: str, pins: Iterable[Tuple[str, str]]) -> List[Tuple[str, str]]:
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-    def accepts(specifier: str) -> bool:
-        try:
-            return SpecifierSet(re.sub(r"\+\w+", "", specifier)).contains(release)
-        except InvalidSpecifier:
-            return True
-
-    return [(name, specifier) for name, specifier in pins if not accepts(specifier)]
+    return [(name, specifier) for name, specifier in pins if not accepts(specifier, release)]
 
 
 def suitable_builds(

@@ -26,6 +26,7 @@ from .hoisted_text import Binding, Function, definition_text, lambda_text
 from .source import Node, Source
 
 Definition = Union[ast.FunctionDef, ast.Lambda, ast.ClassDef]
+KINDS = ("function", "lambda", "class")
 SEES_ITS_SURROUNDINGS = {"eval", "exec", "locals", "__class__"}
 
 
@@ -265,13 +266,17 @@ class Hoister:
 
 
 @fix("workers.unpicklable")
-def hoist_callable(finding: Finding, job: JobSource, files: Files) -> Plan:
+def hoist_callable(finding: Finding, job: JobSource, files: Files) -> Optional[Plan]:
     """One plan for the whole file, since each move shifts the lines of the others."""
     own = next(found for found in job.here.unpicklable if found.subject == finding.subject)
+    if own.kind not in KINDS:
+        return None
     source = Source(own.span.path, files.read(own.span.path))
     hoister = Hoister(source)
     refusals = {
-        f.span: hoister.hoist(f) for f in job.here.unpicklable if f.span.path == source.path
+        f.span: hoister.hoist(f)
+        for f in job.here.unpicklable
+        if f.span.path == source.path and f.kind in KINDS
     }
     if refusals[own.span]:
         raise Unknown(refusals[own.span])

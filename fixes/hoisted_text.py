@@ -1,9 +1,8 @@
 """Writes a nested definition out again as one of module level."""
 
 import ast
-import tokenize
 from dataclasses import dataclass
-from typing import List, Sequence, Set, Tuple, Union
+from typing import List, Sequence, Tuple, Union
 
 from envdoctor.knowledge.python_scopes import parameters, parse
 from envdoctor.model.text import split_lines
@@ -62,20 +61,8 @@ def _signature_edits(source: Source, node: Function, binding: Binding) -> List[E
     return edits
 
 
-def _inside_strings(source: Source) -> Set[int]:
-    """The lines that begin inside a string, where indentation is part of its value."""
-    statements = (node for node in ast.walk(source.tree) if isinstance(node, ast.Expr))
-    docstrings = {node.lineno for node in statements if isinstance(node.value, ast.Constant)}
-    return {
-        line
-        for token in source.tokens
-        if "STRING" in tokenize.tok_name[token.type] and token.start[0] not in docstrings
-        for line in range(token.start[0] + 1, token.end[0] + 1)
-    }
-
-
 def _unindent(source: Source, first: int, last: int, indent: str, new: str = "") -> List[Edit]:
-    kept = _inside_strings(source)
+    kept = source.lines_inside_strings()
     lines = (
         n
         for n in range(first, last + 1)

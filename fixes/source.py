@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 import tokenize
-from typing import Dict, Iterator, List, Sequence, Tuple, Union
+from typing import Dict, Iterator, List, Sequence, Set, Tuple, Union
 
 from envdoctor.knowledge.python_scopes import SCOPES, local_names, parse
 from envdoctor.model.job import Span
@@ -73,6 +73,17 @@ class Source:
 
     def replace(self, node: Node, text: str) -> None:
         self.edits.append((self.start(node), self.end(node), text))
+
+    def lines_inside_strings(self) -> Set[int]:
+        """The lines that begin inside a string, where indentation is part of its value."""
+        statements = (node for node in ast.walk(self.tree) if isinstance(node, ast.Expr))
+        docstrings = {node.lineno for node in statements if isinstance(node.value, ast.Constant)}
+        return {
+            line
+            for token in self.tokens
+            if "STRING" in tokenize.tok_name[token.type] and token.start[0] not in docstrings
+            for line in range(token.start[0] + 1, token.end[0] + 1)
+        }
 
     def tokens_of(self, node: Node) -> Iterator[Tuple[int, str]]:
         """The node's tokens with their offsets, less comments and line breaks."""

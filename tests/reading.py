@@ -14,10 +14,15 @@ PROBING = {"CudaDriver", "Nvml", "TorchRuntime", "Startup"}
 
 
 def diagnose_job(
-    *command, platform="windows", python="3.11.0", only=("workers", "distributed.nccl-missing")
+    *command,
+    platform="windows",
+    python="3.11.0",
+    only=("workers", "distributed.nccl-missing"),
+    facts=(),
 ):
     settings = Settings(launch=command or ("train.py",), platform=platform, only=only)
-    target = Target("python", 1, platform, os.getcwd(), parse_launch(settings.launch).env)
+    launch = parse_launch(settings.launch)
+    target = Target("python", 1, platform, launch.cwd or os.getcwd(), launch.env)
     known = [
         settings,
         target,
@@ -26,7 +31,7 @@ def diagnose_job(
     ]
     plugins = load_plugins()
     providers = [p for p in plugins.providers if p.fact.__name__ not in PROBING]
-    return judge(Facts(providers, known), plugins)
+    return judge(Facts(providers, [*known, *facts]), plugins)
 
 
 def in_main(body, above=""):

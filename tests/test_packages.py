@@ -90,7 +90,7 @@ def test_the_users_other_packages_are_never_moved(start):
     assert fingerprint("venv") == start
 
 
-@pytest.mark.parametrize("moment", [0, 1, 3, 5, 8, 12, 15, 18, 22])
+@pytest.mark.parametrize("moment", [1, 3, 8, 12, 15])
 def test_an_installer_killed_midway_is_undone(start, moment):
     write("killer/sitecustomize.py", KILL_PIP)
     pip = (

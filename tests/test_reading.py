@@ -137,3 +137,30 @@ def test_an_unguarded_start_in_an_imported_function_points_at_the_script():
     )
     (finding,) = diagnose_job().report.findings
     assert (finding.id, finding.location) == ("workers.no-main-guard", ("train.py", 4))
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        "def make():\n    return lambda b: b\n",
+        'TEXT = """\ndef make():\n    return 1\n"""\ndef make(\n):\n# note\n    return lambda b: b',
+        'def make():\n    """Words\nat the margin."""\n    return lambda b: b\n',
+        "def make():\r\n    rows = [\r\n1]\r\n    return lambda b: b\r\n",
+        "class A:\n    f = staticmethod(len)\n    def g(self): return lambda b: b\nclass A(A): "
+        "pass\nmake = A().g",
+    ],
+)
+def test_an_imported_module_is_read_whatever_its_layout(module):
+    write("helpers.py", "").write_bytes(module.encode())
+    write(
+        "train.py",
+        in_main("import helpers\nuse(Data(), num_workers=1, collate_fn=helpers.make())", IMPORTS),
+    )
+    line = next(n for n, text in enumerate(module.splitlines(), 1) if "lambda" in text)
+    assert [f.location for f in diagnose_job().report.findings] == [("helpers.py", line)]
+
+
+def test_a_syntax_error_in_a_function_that_is_never_called_is_unknown():
+    write("helpers.py", "def unused():\n    print 'hello'\n")
+    write("train.py", "import helpers")
+    assert diagnose_job().report.verdict == "unknown"

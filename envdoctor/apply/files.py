@@ -12,7 +12,7 @@ from envdoctor.apply.base import Change, Trace, Workplace
 from envdoctor.apply.running import run, with_root
 from envdoctor.model.errors import StepFailed
 from envdoctor.model.plans import Preview
-from envdoctor.model.text import unified_diff
+from envdoctor.model.text import shown_path, unified_diff
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,7 @@ class EditFile(_FileChange):
     as_root: bool = False
 
     def preview(self) -> Preview:
-        inside = self.path.startswith(os.path.join(os.getcwd(), "")) and os.getcwd() != os.sep
-        shown = os.path.relpath(self.path) if inside else self.path
+        shown = shown_path(self.path)
         description = f"{'Create' if self.before is None else 'Edit'} {shown}"
         diff = unified_diff(shown, self.before or b"", self.after)
         return Preview("edit-file", description + (", as root" if self.as_root else ""), diff)

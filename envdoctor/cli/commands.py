@@ -31,13 +31,13 @@ def envdoctor() -> None:
 
 
 @envdoctor.command()
-@options("python gpus vram platform quick only ignore strict timeout format")
+@options("python gpus vram platform quick rehearse only ignore strict timeout format")
 @LAUNCH
 def check(**given: Any) -> int:
     """Diagnose the machine, the environment and the job.
 
-    Changes nothing, and runs none of the job's code. Exits with 0 when ready, 1 when blocked,
-    and 3 when something could not be found out.
+    Changes nothing, and runs the job's code only with --rehearse. Exits with 0 when ready, 1 when
+    blocked, and 3 when something could not be found out.
     """
     from envdoctor.engine.diagnosis import diagnose
 
@@ -49,9 +49,8 @@ def check(**given: Any) -> int:
 
 
 @envdoctor.command()
-@options(
-    "apply yes unsafe no-bench torch-index python gpus vram platform only ignore timeout format"
-)
+@options("apply yes unsafe no-bench torch-index")
+@options("python gpus vram platform rehearse only ignore timeout format")
 @LAUNCH
 def fix(**given: Any) -> int:
     """Show the plan that would repair what check finds, or carry it out."""

@@ -19,6 +19,7 @@ OPTIONS: Dict[str, Dict[str, Any]] = {
     "vram": {"metavar": "SIZE", "help": "Free memory needed on each GPU, such as 10GiB."},
     "platform": {"type": click.Choice(PLATFORMS), "help": "Judge the job as it would run there."},
     "quick": {**FLAG, "help": "Never import torch."},
+    "rehearse": {**FLAG, "help": "Also run the job as far as its first batch."},
     "only": {"metavar": "ID", "multiple": True, "help": "Check only this id or family."},
     "ignore": {"metavar": "ID", "multiple": True, "help": "Leave out this id or family."},
     "strict": {**FLAG, "help": "Warnings block too."},
@@ -76,4 +77,6 @@ def invocation(given: Dict[str, Any]) -> Invocation:
     }
     if merged.get("format", "text") not in FORMATS:
         raise UsageError(f"format must be text or json, not {merged['format']!r}")
+    if typed.get("rehearse") and not typed.get("launch"):
+        raise UsageError("--rehearse needs the training command: add -- python train.py")
     return Invocation(typed, merged, settings_from(merged))

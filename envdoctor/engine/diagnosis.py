@@ -19,7 +19,7 @@ from envdoctor.probes.target import find_target
 
 Progress = Callable[[str], None]
 # From the hardware up: what is wrong lower down is mended first.
-FAMILIES = ("python", "wsl", "cuda", "torch", "toolkit", "memory", "distributed", "workers")
+FAMILIES = ("python", "wsl", "cuda", "torch", "toolkit", "memory", "distributed", "workers", "job")
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,8 @@ def _run(check: Check, facts: Facts) -> Tuple[CheckResult, List[Finding]]:
 def _root_causes_first(findings: Sequence[Finding], checks: Sequence[Check]) -> List[Finding]:
     causes = {check.id: check.symptom_of for check in checks}
     ordered = sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    for finding in findings:
+        causes[finding.id] += finding.symptom_of
     errors = [finding.id for finding in ordered if finding.severity == "error"]
 
     def root(id: str, seen: Tuple[str, ...]) -> str:
@@ -125,7 +127,9 @@ def judge(facts: Facts, plugins: Plugins, progress: Progress = quiet) -> Diagnos
     findings, repairs = [], []
     for finding in _root_causes_first(found, checks):
         plan = _plan(finding, plugins, facts)
-        findings.append(replace(finding, fix=plan.safety) if plan else finding)
+        findings.append(
+            replace(finding, fix=plan.safety, automatic=plan.automatic) if plan else finding
+        )
         if plan:
             repairs.append(Repair(findings[-1], plan))
     python = facts.get(Target).python
@@ -133,13 +137,16 @@ def judge(facts: Facts, plugins: Plugins, progress: Progress = quiet) -> Diagnos
     return Diagnosis(report, tuple(repairs))
 
 
-def diagnose(settings: Settings, progress: Progress = quiet) -> Diagnosis:
+def diagnose(
+    settings: Settings, progress: Progress = quiet, known: Sequence[object] = ()
+) -> Diagnosis:
     plugins = load_plugins()
-    facts = Facts(plugins.providers, [settings, target_of(settings)])
+    facts = Facts(plugins.providers, [settings, target_of(settings), *known])
     try:
         diagnosis = judge(facts, plugins, progress)
         facts.wait()
     except BaseException:
         end_all()
+        facts.wait(5)  # a rehearsal clears up after itself
         raise
     return diagnosis

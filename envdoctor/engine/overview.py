@@ -2,7 +2,7 @@
 
 from typing import Dict, Iterator, List, Optional, Tuple
 
-from envdoctor.model.job import Compilers, Launch
+from envdoctor.model.job import Compilers, Launch, Rehearsal
 from envdoctor.model.machine import CudaDriver, GpuMemory, Host, Nvml, Toolkit
 from envdoctor.model.python import Interpreter, Nccl, TorchBuild, TorchRuntime
 from envdoctor.model.report import Row
@@ -85,7 +85,9 @@ def _rows(facts: Facts) -> Iterator[Row]:
     if nccl:
         yield Row("NCCL", "available" if nccl.available else "not available", nccl.reason)
     if launch:
-        yield Row("Job", launch.script or launch.module or launch.words[0], "read, not run")
+        seen = facts.gathered(Rehearsal)
+        done = f"rehearsed as far as {seen.reached or 'a fault'}" if seen else "read, not run"
+        yield Row("Job", launch.script or launch.module or launch.words[0], done)
 
 
 def overview(facts: Facts) -> Tuple[Row, ...]:

@@ -66,7 +66,11 @@ def _skipped(repair: Repair) -> Repair:
         "unsafe": "it changes results or pins, so it needs your yes or --unsafe",
         "safe": "not agreed to",
     }
-    return replace(repair, status="skipped", reason=reasons[repair.plan.safety])
+    return replace(
+        repair,
+        status="skipped",
+        reason=reasons[repair.plan.safety if repair.plan.automatic else "manual"],
+    )
 
 
 def repair(settings: Settings, consent: Consent, progress: Progress, run_bench: bool) -> FixReport:
@@ -81,7 +85,7 @@ def repair(settings: Settings, consent: Consent, progress: Progress, run_bench: 
         journal = new_journal(diagnosis.report.python)
         for _ in range(MAX_ROUNDS):
             waiting = [r for r in diagnosis.repairs if r.finding.key not in settled]
-            unasked = [r for r in waiting if r.plan.safety != "manual" and ticket(r) not in agreed]
+            unasked = [r for r in waiting if r.plan.automatic and ticket(r) not in agreed]
             if unasked:
                 yes = consent(unasked)
                 agreed.update((ticket(repair), repair in yes) for repair in unasked)

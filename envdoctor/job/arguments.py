@@ -87,6 +87,9 @@ def _parse(reader: "Reader", parser: _Parser, call: Call) -> Value:
     values = {
         k: _convert(reader, v, parser.types.get(k, External("str"))) for k, v in parsed.items()
     }
+    for key, value in values.items():
+        if isinstance(parsed[key], (str, list)):  # given on the command line
+            reader.paths.given(key, value)
     if parser.uncertain:
         values = {key: either([value, UNKNOWN]) for key, value in values.items()}
     return Object("argparse.Namespace", values)

@@ -1,7 +1,8 @@
 """The builtins that build, read and change lists, dicts and namespaces."""
 
-from typing import TYPE_CHECKING, Dict, List, Optional
+from typing import TYPE_CHECKING, Dict, Hashable, List, Optional
 
+from envdoctor.job.expressions import TYPE_NAMES
 from envdoctor.job.values import (
     NONE,
     UNKNOWN,
@@ -13,6 +14,7 @@ from envdoctor.job.values import (
     Object,
     Value,
     abstract,
+    concrete,
     either,
     sequence,
 )
@@ -39,7 +41,7 @@ def _attribute_function(reader: "Reader", name: str, call: Call) -> Value:
     owner, key = call.get(0, ""), call.get(1, "")
     if name == "setattr":
         if isinstance(key, Const):
-            reader.objects.set_attribute(owner, key.value, call.get(2, ""))
+            reader.objects.set_attribute(owner, str(key.value), call.get(2, ""))
         elif isinstance(owner, Object):
             reader.state.blur(owner.attrs)
         return NONE
@@ -86,8 +88,18 @@ def function(reader: "Reader", name: str, call: Call) -> Optional[Value]:
         pairs = (sequence([UNKNOWN, *row] if name == "enumerate" else row) for row in rows)
         return sequence(pairs, open=call.open or any(column.open for column in columns))
     if name == "len":
+        objects.read_whole(first)
         return (
             Const(len(first.items)) if isinstance(first, Collection) and not first.open else UNKNOWN
+        )
+    if name == "type" and len(call.args) == 1:
+        if isinstance(first, Collection):
+            return External("dict") if first.mapping else External("list")
+        plain = isinstance(first, Const) and type(first.value).__name__ in TYPE_NAMES
+        return (
+            External(type(concrete(first)).__name__)
+            if plain
+            else getattr(first, "cls", None) or UNKNOWN
         )
     if name == "vars":
         return objects.attribute(first, "__dict__")
@@ -103,23 +115,32 @@ def function(reader: "Reader", name: str, call: Call) -> Optional[Value]:
 def _dict_method(reader: "Reader", table: Collection, name: str, call: Call) -> Value:
     key, default = call.get(0, "key"), call.get(1, "default")
     if name in ("get", "pop", "setdefault"):
-        if not isinstance(key, Const):
+        if not isinstance(key, Const) or not isinstance(key.value, Hashable):
+            reader.objects.read_whole(table)
             return either([*table.values, default, UNKNOWN])
         found = table.items.get(key.value) or either(
             [default, UNKNOWN] if table.open else [default]
         )
+        if key.value in table.items:
+            found = reader.objects.item(table, key)
         if name != "get":
             reader.objects.set_item(table, key, found if name == "setdefault" else None)
         return found
     if name == "update":
         reader.objects.update(table, function(reader, "dict", call) or UNKNOWN)
         return NONE
+    values = [reader.objects.item(table, Const(key)) for key in list(table.items)]
     views: Dict[str, List[Value]] = {
         "keys": [abstract(key) for key in table.items],
-        "values": table.values,
-        "items": [sequence([Const(key), value]) for key, value in table.items.items()],
+        "values": values,
+        "items": [sequence([Const(key), value]) for key, value in zip(table.items, values)],
     }
-    return sequence(views[name], open=table.open) if name in views else UNKNOWN
+    reader.objects.read_whole(table)
+    if name not in views:
+        return UNKNOWN
+    return Object(
+        "dict view", made_at=reader.state.here, native=sequence(views[name], open=table.open)
+    )
 
 
 def method(reader: "Reader", receiver: Value, name: str, call: Call) -> Optional[Value]:

@@ -12,6 +12,7 @@ from envdoctor.job.values import (
     Const,
     External,
     Function,
+    Module,
     NotConstant,
     Object,
     Scope,
@@ -27,6 +28,7 @@ from envdoctor.job.values import (
 if TYPE_CHECKING:
     from envdoctor.job.reader import Reader
 
+TYPE_NAMES = ("dict", "str", "int", "float", "bool", "NoneType", "list")
 MAX_NUMBER, MAX_TEXT = 2**64, 4096
 OPERATORS: Dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -85,6 +87,11 @@ def _compare(op: ast.cmpop, left: Value, right: Value) -> Value:
         item = right.items.get(left.value)
         maybe = right.open if item is None else len(options(item)) > 1 and UNKNOWN in options(item)
         return UNKNOWN if maybe else Const((item is not None) != negated)
+    if isinstance(left, External) and isinstance(right, External) and left.name in TYPE_NAMES:
+        return Const((left.name == right.name) != negated)  # as in type(value) == dict
+    if isinstance(op, (ast.Is, ast.IsNot)) and isinstance(left, (External, Module)):
+        same = getattr(right, "name", None) == left.name
+        return Const(not negated) if same else UNKNOWN
     against_none = isinstance(right, Const) and right.value is None
     if against_none and all(isinstance(v, (Collection, Object, Function)) for v in options(left)):
         return Const(negated)
@@ -115,7 +122,9 @@ class Expressions:
 
     def Name(self, node: ast.Name, scope: Scope) -> Value:
         holder = scope.holder(node.id)
-        return holder[node.id] if holder is not None else External(node.id)
+        if holder is None:
+            return External(node.id)
+        return self.reader.objects.read(holder, node.id, node.id)
 
     def NamedExpr(self, node: ast.NamedExpr, scope: Scope) -> Value:
         value = self.of(node.value, scope)
@@ -196,7 +205,7 @@ class Expressions:
     SetComp = ListComp
 
     def GeneratorExp(self, node: ast.GeneratorExp, scope: Scope) -> Value:
-        return Object("generator", {"elements": self.ListComp(node, scope)})
+        return Object("generator", made_at=self.state.here, native=self.ListComp(node, scope))
 
     def DictComp(self, node: ast.DictComp, scope: Scope) -> Value:
         table = Collection({}, mapping=True)
@@ -230,6 +239,9 @@ class Expressions:
 
     def Compare(self, node: ast.Compare, scope: Scope) -> Value:
         values = [self.of(part, scope) for part in (node.left, *node.comparators)]
+        for op, value in zip(node.ops, values[1:]):
+            if isinstance(op, (ast.In, ast.NotIn)):
+                self.reader.objects.read_whole(value)
         answers = [truth(_compare(*pair)) for pair in zip(node.ops, values, values[1:])]
         return Const(False) if False in answers else UNKNOWN if None in answers else Const(True)
 

@@ -4,10 +4,13 @@ import os
 import re
 import shlex
 from dataclasses import replace
-from typing import Dict, Optional, Sequence, Tuple
+from typing import Any, Dict, Optional, Sequence, Tuple
 
+from envdoctor.job.launch_file import commands_in, read_settings
 from envdoctor.model.errors import UsageError
+from envdoctor.model.findings import Location
 from envdoctor.model.job import Launch
+from envdoctor.model.text import parse_yaml, shown_path, split_lines
 
 MODULES = {
     "torch.distributed.run": "torchrun",
@@ -15,6 +18,7 @@ MODULES = {
     "accelerate.commands.launch": "accelerate",
     "deepspeed.launcher.runner": "deepspeed",
 }
+SHELLS = ("bash", "sh", "zsh", "source", ".", "cmd", "call", "sbatch")
 PROCESS_OPTIONS = ("nproc_per_node", "nproc", "num_processes", "num_gpus")
 # Every other option of these launchers takes a value.
 SWITCHES = re.compile(
@@ -34,9 +38,31 @@ def _entry(launch: Launch, at: int, as_module: bool) -> Launch:
     name, arguments = launch.words[at], launch.words[at + 1 :]
     if as_module:
         return replace(launch, module=name, arguments=arguments)
-    if not os.path.exists(name):
-        raise UsageError(f"the script {name} does not exist in {os.getcwd()}")
+    if not os.path.exists(os.path.join(launch.cwd or "", name)):
+        raise UsageError(f"the script {name} does not exist in {launch.cwd or os.getcwd()}")
     return replace(launch, script=name, arguments=arguments)
+
+
+def _accelerate_config(launch: Launch, named: Optional[str]) -> Tuple[Launch, Dict[str, Any]]:
+    env = {**os.environ, **launch.env}
+    cache = os.path.join(env.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    default = os.path.join(env.get("HF_HOME", cache), "accelerate", "default_config.yaml")
+    path = os.path.abspath(os.path.join(launch.cwd or "", os.path.expanduser(named or default)))
+    if not named and not os.path.isfile(path):
+        return launch, {}
+    text = read_settings(path)
+    try:
+        saved = parse_yaml(text.expandtabs())  # JSON is YAML, but for its tabs
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} cannot be parsed: {error}") from error
+    if not isinstance(saved, dict):
+        raise UsageError(f"{path} is not an accelerate config")
+    lines = (
+        n for n, line in enumerate(split_lines(text), 1) if re.match(r"[^#]*num_processes", line)
+    )
+    at = next((Location(shown_path(path), number) for number in lines), None)
+    cpu = saved.get("use_cpu") is True or saved.get("distributed_type") == "MULTI_CPU"
+    return replace(launch, processes_at=at, cpu=cpu), saved
 
 
 def _launcher(launch: Launch, at: int) -> Launch:
@@ -54,10 +80,21 @@ def _launcher(launch: Launch, at: int) -> Launch:
         return replace(launch, launcher="unknown")
     text, word = next((options[name] for name in PROCESS_OPTIONS if name in options), (None, None))
     processes = _whole(text)
+    if launch.launcher == "accelerate":
+        launch, saved = _accelerate_config(launch, options.get("config_file", (None,))[0])
+        processes = processes or _whole(str(saved.get("num_processes")))
+        options.setdefault("num_machines", (str(saved.get("num_machines")), 0))
+        launch = replace(launch, processes_at=None if text else launch.processes_at)
+    included = options.get("include", options.get("i", ("",)))[0].split("@")[0].partition(":")[2]
+    if launch.launcher == "deepspeed" and included:
+        processes, word = len(included.split(",")), None
     machines = _whole(options.get("num_machines", ("1",))[0]) or 1
     if processes and machines > 1:  # accelerate counts the processes of all machines
         processes, word = max(1, processes // machines), None
-    launch = replace(launch, processes=processes, processes_word=word, cpu="cpu" in options)
+        launch = replace(launch, processes_at=None)
+    launch = replace(
+        launch, processes=processes, processes_word=word, cpu=launch.cpu or "cpu" in options
+    )
     return _entry(launch, at, "m" in options or "module" in options)
 
 
@@ -85,18 +122,52 @@ def split_command(command: str) -> Tuple[str, ...]:
         raise UsageError(f"the training command cannot be read: {error}") from error
 
 
+def _from_file(path: str, arguments: Sequence[str], env: Dict[str, str]) -> Launch:
+    """A distributed launch is taken to be the training; else one named so; else the last."""
+    launches, problem = [], f"{path} holds no training command that envdoctor can read"
+    for command in commands_in(path, arguments, env):
+        try:
+            launch = _parse_words(command.words, command.env, command.cwd, in_file=True)
+        except UsageError as error:
+            problem = f"{command.location}: {error}"
+            continue
+        if launch.launcher != "unknown" and launch.module not in ("pip", "venv"):
+            at = (
+                launch.processes_at
+                if launch.processes_word is None
+                else command.written_at[launch.processes_word]
+            )
+            launches.append(replace(launch, file=command.location, processes_at=at))
+    if not launches:
+        return Launch((path, *arguments), "unknown", env=env, problem=problem)
+    return max(
+        reversed(launches),
+        key=lambda x: (x.launcher != "python", "train" in str(x.script or x.module)),
+    )
+
+
 def parse_launch(command: Sequence[str]) -> Launch:
     words = tuple(command)
     if len(words) == 1 and " " in words[0] and not os.path.exists(words[0]):
         words = split_command(words[0])  # the whole command was quoted
-    env, at = {}, 0
+    return _parse_words(words, {}, None)
+
+
+def _parse_words(
+    words: Tuple[str, ...], inherited: Dict[str, str], cwd: Optional[str], in_file: bool = False
+) -> Launch:
+    env, at = dict(inherited), 0
     while at < len(words) and re.match(r"[A-Za-z_]\w*=", words[at]):
         name, _, env[name] = words[at].partition("=")
         at += 1
     if at == len(words):
         raise UsageError("the training command names no program")
     program = re.sub(r"\.exe$", "", os.path.basename(words[at]).lower())
-    launch = Launch(words, "python", words[at], env=env)
+    launch = Launch(words, "python", words[at], env=env, cwd=cwd)
+    through_shell = program in SHELLS
+    for position in range(at + through_shell, min(len(words), at + (4 if through_shell else 1))):
+        if not in_file and words[position].lower().endswith((".sh", ".bat", ".cmd")):
+            return _from_file(words[position], words[position + 1 :], env)
     if program.endswith(".py"):
         return _entry(replace(launch, program=None), at, as_module=False)
     if re.fullmatch(r"python[\d.]*[tw]?|py", program):

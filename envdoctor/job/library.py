@@ -2,10 +2,11 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Dict, Optional
+from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Set
 
-from envdoctor.job import arguments, configs, containers
+from envdoctor.job import arguments, configs, containers, trainers
 from envdoctor.job.expressions import compute
 from envdoctor.job.values import (
     NONE,
@@ -34,16 +35,15 @@ PLATFORM_NAMES = {
 PURE: Dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (int, float, bool, min, max, abs)},
     **{f"os.path.{n}": getattr(os.path, n) for n in ("join", "dirname", "basename", "splitext")},
-    **{f"os.path.{n}": getattr(os.path, n) for n in ("abspath", "realpath", "expanduser")},
+    "os.path.expanduser": os.path.expanduser,
     "str": lambda value: str(value) if isinstance(value, (int, float)) else os.fspath(value),
     "pathlib.Path": Path,
-    "os.getcwd": os.getcwd,
     "os.cpu_count": os.cpu_count,
     "multiprocessing.cpu_count": os.cpu_count,
 }
 PURE_METHODS = {
     *("lower", "upper", "strip", "startswith", "endswith", "split"),
-    *("with_name", "with_suffix", "joinpath", "resolve", "absolute", "expanduser"),
+    *("with_name", "with_suffix", "joinpath", "expanduser"),
 }
 ALIASES = [
     (r"^torch\.multiprocessing\.(?!spawn|start_processes)", "multiprocessing."),
@@ -58,13 +58,12 @@ class Library:
         self.reader, self.state = reader, reader.state
         world = self.state.world
         env = dict(world.target.env)
-        launcher, processes = world.launch.launcher, world.launch.processes
-        if launcher != "python" and (launcher != "accelerate" or (processes or 1) > 1):
+        processes = world.launch.processes
+        if world.launch.distributed:
             env.update(RANK="0", LOCAL_RANK="0", MASTER_ADDR="localhost", MASTER_PORT="29500")
             env.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(processes or 1)))
         self.argv = list(world.launch.arguments)
-        passes_rank = launcher in ("torch.distributed.launch", "deepspeed")
-        if passes_rank and not {"--use_env", "--use-env"} & set(world.launch.words):
+        if world.launch.passes_rank:
             self.argv.insert(0, "--local_rank=0")
         platform, os_name, _ = PLATFORM_NAMES[world.platform]
         self._constants = {
@@ -74,16 +73,28 @@ class Library:
             "sys.argv": abstract([world.launch.script or "", *self.argv]),
         }
 
+    @property
+    def inherited(self) -> Set[int]:
+        """The stores that a worker gets from its parent however it is started."""
+        tables = (value for value in self._constants.values() if isinstance(value, Collection))
+        return {id(store) for table in tables for store in (table.items, table.flags)}
+
     def constant(self, name: str) -> Value:
         for pattern, canonical in ALIASES:
             name = re.sub(pattern, canonical, name)
         return self._constants.get(name) or External(name)
 
     def function(self, name: str, call: Call, scope: Optional[Scope]) -> Value:
-        for module in (containers, configs, arguments):
+        self.reader.paths.called(name, call)
+        for module in (containers, configs, arguments, trainers):
             result: Optional[Value] = module.function(self.reader, name, call)
             if result:
                 return result
+        for value in (*call.args, *call.kwargs.values()):
+            self.reader.objects.read_whole(value)
+        if name in ("os.path.abspath", "os.path.realpath", "os.getcwd"):
+            cwd = self.state.world.target.cwd
+            return compute(lambda *path: os.path.normpath(os.path.join(cwd, *path)), *call.args)
         if name in PURE and not call.kwargs and not call.open:
             return compute(PURE[name], *call.args)
         return (
@@ -94,10 +105,13 @@ class Library:
         )
 
     def method(self, receiver: Value, name: str, call: Call) -> Value:
-        for module in (containers, configs, arguments):
+        self.reader.paths.called(f".{name}", replace(call, args=[receiver, *call.args]))
+        for module in (containers, configs, arguments, trainers):
             result: Optional[Value] = module.method(self.reader, receiver, name, call)
             if result:
                 return result
+        if isinstance(receiver, Const) and name in ("resolve", "absolute"):
+            return compute(lambda path: Path(self.state.world.target.cwd, path).resolve(), receiver)
         if isinstance(receiver, Const) and name in PURE_METHODS and not call.kwargs:
             return compute(lambda value, *args: getattr(value, name)(*args), receiver, *call.args)
         return self.reader.workers.method(receiver, name, call)
@@ -142,6 +156,12 @@ class Library:
 
     def _about_cuda(self, name: str, call: Call) -> Optional[Value]:
         state = self.state
+        if (
+            name == "torch.cuda.set_device"
+            or name.endswith(".DistributedDataParallel")
+            and "device_ids" in call.kwargs
+        ):
+            state.noticed.ranks = state.noticed.ranks or self.reader.workers.spawned
         if name == "torch.device":
             family = compute(lambda text: text.split(":")[0], call.get(0, "type"))
             return Object(name, {"type": family})
@@ -165,6 +185,7 @@ class Library:
     def _request_backend(self, call: Call) -> None:
         state, choices = self.state, options(call.get(0, "backend"))
         nccl = [c for c in choices if isinstance(c, Const) and "nccl" in str(c.value).lower()]
+        state.noticed.live_settings.update(choices)
         written = None
         if call.node:
             by_name = (k.value for k in call.node.keywords if k.arg == "backend")

@@ -3,7 +3,7 @@
 import operator
 from functools import partial
 from pathlib import PurePath
-from typing import TYPE_CHECKING, List, Optional
+from typing import TYPE_CHECKING, Any, Hashable, List, Optional
 
 from envdoctor.job.expressions import compute
 from envdoctor.job.values import (
@@ -18,6 +18,8 @@ from envdoctor.job.values import (
     Method,
     Module,
     Object,
+    Pending,
+    Store,
     Super,
     Value,
     either,
@@ -32,9 +34,36 @@ MAX_ROUNDS = 64
 PATH_PARTS = ("parent", "parents", "name", "stem", "suffix")
 
 
+def _defined(value: Value) -> Value:
+    if not isinstance(value, Pending):
+        return value
+    if not value.value:
+        value.value = UNKNOWN  # while it is being defined
+        value.value = value.define()
+    return value.value
+
+
 class Objects:
     def __init__(self, reader: "Reader") -> None:
         self.reader, self.state = reader, reader.state
+
+    def read(self, store: Store, key: Any, name: str) -> Value:
+        value = self.state.run_time.read(store, key, name, self.state.here)
+        return (
+            either(map(_defined, options(value))) if isinstance(value, (Pending, Choice)) else value
+        )
+
+    def read_whole(self, value: Value) -> None:
+        if isinstance(value, Collection):
+            self.state.run_time.read_whole(value, self.state.here)
+
+    def special(self, value: Value, name: str, *args: Value) -> Optional[Value]:
+        """Call a method such as __getitem__, if the job's own class defines it."""
+        if isinstance(value, Object) and value.cls and self.defined(value.cls, name):
+            return self.reader.call(
+                self.inherited(value.cls.lineage(), name, value), Call(list(args))
+            )
+        return None
 
     def attribute(self, value: Value, name: str) -> Value:
         if isinstance(value, Choice):
@@ -43,13 +72,17 @@ class Objects:
             return self.reader.library.constant(f"{value.name}.{name}")
         if isinstance(value, Module):
             if name in value.names:
-                return value.names[name]
+                return self.read(value.names, name, f"{value.name}.{name}")
             return self.reader.import_module(f"{value.name}.{name}")
         if isinstance(value, Object):
             if name == "__dict__":
                 return Collection(value.attrs, mapping=True)
             if name in value.attrs:
-                return value.attrs[name]
+                return self.read(value.attrs, name, f".{name}")
+            if value.cls and not self.defined(value.cls, name) and not name.startswith("__"):
+                return self.special(value, "__getattr__", Const(name)) or self.library_method(
+                    value, name
+                )
             if value.cls:
                 return self.inherited(value.cls.lineage(), name, value)
         if isinstance(value, Class):
@@ -63,7 +96,7 @@ class Objects:
     def library_method(self, value: Value, name: str) -> Value:
         """A method of something that the job did not define, or an attribute that is unknown."""
         if isinstance(value, Collection) and value.mapping and not hasattr(dict, name):
-            return value.items.get(name, UNKNOWN)  # a config that is read through attributes
+            return self.item(value, Const(name))  # a config that is read through attributes
         return Method(value, Const(name))
 
     def defined(self, cls: Class, name: str) -> bool:
@@ -72,7 +105,7 @@ class Objects:
     def inherited(self, lineage: List[Value], name: str, receiver: Value) -> Value:
         for cls in lineage:
             if isinstance(cls, Class) and name in cls.names:
-                member = cls.names[name]
+                member = self.read(cls.names, name, f"{cls.name}.{name}")
                 if not isinstance(member, Function) or "staticmethod" in member.decorators:
                     return member
                 if "classmethod" in member.decorators:
@@ -100,7 +133,15 @@ class Objects:
         if isinstance(value, Choice) or isinstance(key, Choice):
             return either(self.item(one, each) for one in options(value) for each in options(key))
         if not isinstance(value, Collection):
-            return compute(operator.getitem, value, key)
+            return self.special(value, "__getitem__", key) or compute(operator.getitem, value, key)
+        if (
+            isinstance(key, Const)
+            and value.mapping
+            and isinstance(key.value, Hashable)
+            and key.value in value.items
+        ):
+            return self.read(value.items, key.value, f"[{key.value!r}]")
+        self.read_whole(value)
         if not isinstance(key, Const):
             return either([*value.values, UNKNOWN])
         if isinstance(key.value, slice):
@@ -114,11 +155,13 @@ class Objects:
     def set_item(self, value: Value, key: Value, new: Optional[Value]) -> None:
         for option in options(value):
             if not isinstance(option, Collection):
+                self.special(option, "__setitem__", key, new or UNKNOWN)
                 continue
             plain = isinstance(key, Const) and not isinstance(key.value, (slice, set))
             if isinstance(key, Const) and plain and (option.mapping or key.value in option.items):
                 self.state.write(option.items, key.value, new)
             else:
+                self.state.run_time.wrote(option.items, ..., None)
                 self.state.blur(option.items)
                 self.state.mark_open(option)
 
@@ -139,12 +182,12 @@ class Objects:
             parts = (part for part in options(found) if isinstance(part, Collection))
             return sequence((item for part in parts for item in part.values), open=True)
         if isinstance(value, Collection):
+            self.read_whole(value)
             return sequence(map(Const, value.items), open=value.open) if value.mapping else value
         if isinstance(value, Object):
-            if value.cls and self.defined(value.cls, "__iter__"):
-                self.reader.call(self.attribute(value, "__iter__"), Call())
-            elif value.kind == "generator":
-                return self.elements(value.attrs["elements"])
+            self.special(value, "__iter__")
+            if value.kind in ("generator", "dict view"):
+                return self.elements(value.native)
             self.reader.workers.start(value)
         return sequence([], open=True)
 

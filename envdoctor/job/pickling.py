@@ -1,16 +1,20 @@
 """Goes through a value as pickle would, looking for what it cannot name."""
 
 import ast
+import os
+import re
 from dataclasses import replace
-from typing import TYPE_CHECKING, Dict, Iterator, Optional, Set, Tuple, Union
+from typing import TYPE_CHECKING, Dict, Iterable, Iterator, NamedTuple, Optional, Set, Tuple, Union
 
 from envdoctor.job.values import (
     Call,
     Choice,
     Class,
     Collection,
+    External,
     Function,
     Method,
+    Module,
     Object,
     Value,
 )
@@ -21,7 +25,17 @@ if TYPE_CHECKING:
     from envdoctor.job.reader import Reader
 
 Definition = Union[Function, Class]
-HANDLES = ("open file", "generator", "threading.", "sqlite3.", "socket.", "h5py.", "lmdb.")
+LOCK, MODULE = "a thread lock", "a module"
+HANDLES = {
+    r"threading\.R?Lock": LOCK,
+    r"threading\.([A-Z]\w*|local)|queue\.\w*Queue|.*\.ThreadPoolExecutor": "a threading object",
+    r"open file|(gzip|bz2|lzma|tarfile)\.open|zipfile\.ZipFile": "an open file",
+    r"h5py\.File|mmap\.mmap|cv2\.VideoCapture": "an open file",
+    r"sqlite3\.connect|lmdb\.(open|Environment)|socket\.socket": "an open connection",
+    r"generator": "a generator",
+    r"dict view": "a view of a dict",
+    r"multiprocessing\.Pool": "a process pool",
+}
 
 
 def _unnameable(value: Definition) -> bool:
@@ -66,16 +80,41 @@ def _parts(reader: "Reader", value: Value) -> Iterator[Tuple[str, Value]]:
             yield from ((f".{key}", item) for key, item in list(value.attrs.items()))
 
 
-def _walk(
-    reader: "Reader", route: str, value: Value, seen: Set[Value], sure: bool = True
-) -> Iterator[Tuple[str, Value, bool]]:
+class Part(NamedTuple):
+    route: str
+    value: Value
+    sure: bool
+    stored_at: Optional[Tuple[Module, int]]  # the last attribute on the route
+
+
+def walk(
+    reader: "Reader",
+    route: str,
+    value: Value,
+    seen: Set[Value],
+    sure: bool = True,
+    stored_at: Optional[Tuple[Module, int]] = None,
+) -> Iterator[Part]:
     if value in seen:
         return
     seen.add(value)
     reader.state.step()
-    yield route, value, sure
+    yield Part(route, value, sure, stored_at)
     for step, part in list(_parts(reader, value)):
-        yield from _walk(reader, route + step, part, seen, sure and not isinstance(value, Choice))
+        assigned = reader.state.assigned.get((id(getattr(value, "attrs", None)), step[1:]))
+        certain = sure and not isinstance(value, Choice)
+        yield from walk(reader, route + step, part, seen, certain, assigned or stored_at)
+
+
+def _handle(reader: "Reader", value: Value) -> Optional[str]:
+    """What the value is, if it is of a kind that never pickles."""
+    if isinstance(value, Module) or (isinstance(value, External) and value.name in reader.imported):
+        return MODULE
+    if not isinstance(value, Object):
+        return None
+    return next(
+        (what for pattern, what in HANDLES.items() if re.fullmatch(pattern, value.kind)), None
+    )
 
 
 def _obstacle(reader: "Reader", value: Definition) -> Optional[str]:
@@ -84,39 +123,85 @@ def _obstacle(reader: "Reader", value: Definition) -> Optional[str]:
     carried = {name: module_names[name] for name in free_names(value.node) if name in module_names}
     carried.update(getattr(value, "defaults", {}), **_captures(value))
     for name, captured in sorted(carried.items()):
-        for route, part, _ in _walk(reader, name, captured, {value}):
-            if isinstance(part, Object) and part.kind.startswith(HANDLES):
-                return f"{route} ({part.kind})"
+        for part in walk(reader, name, captured, {value}):
+            what = _handle(reader, part.value)
+            if what and (what != MODULE or part.value is not captured):  # it can import a module
+                return f"{part.route} ({what})"
     return None
 
 
+def _text_at(module: Module, line: int, column: int = 0) -> str:
+    return module.lines[line - 1].encode()[column:].decode().strip()
+
+
+def _definition(reader: "Reader", route: str, value: Definition, handover: Handover) -> Unpicklable:
+    node, module, captures = value.node, value.scope.module, _captures(value)
+    return Unpicklable(
+        kind={ast.Lambda: "lambda", ast.ClassDef: "class"}.get(type(node), "function"),
+        name=value.name,
+        span=Span(module.path, node.lineno, node.col_offset),
+        location=reader.state.locate(module.path, node.lineno),
+        first_line=_text_at(module, node.lineno, node.col_offset),
+        route=route,
+        handover=handover,
+        captures=tuple(captures),
+        holders=tuple(
+            name
+            for name, held in captures.items()
+            if any(part.value is value for part in walk(reader, name, held, set()))
+        ),
+        obstacle=_obstacle(reader, value),
+    )
+
+
+def _held(reader: "Reader", part: Part, what: str, handover: Handover) -> Unpicklable:
+    """It is reported where it is stored in an attribute, or else where it is made."""
+    kind = {LOCK: "lock", MODULE: "module"}.get(what, "handle")
+    if part.stored_at:
+        module, line = part.stored_at
+        span, text = Span(module.path, line, 0), _text_at(module, line)
+        location = reader.state.locate(module.path, line)
+    else:
+        location = getattr(part.value, "made_at", None) or handover.location
+        span, text = Span(os.path.abspath(location.file), location.line, 0), part.route
+    return Unpicklable(kind, what, span, location, text, part.route, handover)
+
+
 def unpicklable_in(
-    reader: "Reader", sent: Dict[str, Value], handover: Handover
+    reader: "Reader", parts: Iterable[Part], handover: Handover
 ) -> Iterator[Unpicklable]:
+    for part in parts:
+        maybe = handover.condition or (None if part.sure else f"{part.route} is this one")
+        here, value = replace(handover, condition=maybe), part.value
+        if isinstance(value, (Function, Class)) and _unnameable(value):
+            yield _definition(reader, part.route, value, here)
+        what = _handle(reader, value)
+        if what and " -> " not in part.route:  # a capture is told with its function
+            yield _held(reader, part, what, here)
+
+
+def read_by_local_code(parts: Iterable[Part]) -> Set[str]:
+    functions = (part.value for part in parts if isinstance(part.value, Function))
+    return {name for value in functions if _unnameable(value) for name in free_names(value.node)}
+
+
+def reachable_globals(parts: Iterable[Part]) -> Set[str]:
+    """The script's names that the code of these values can come to use."""
+    pending = [getattr(part.value, "function", part.value) for part in parts]
+    names: Set[str] = set()
     seen: Set[Value] = set()
-    for name, root in sent.items():
-        for route, value, sure in _walk(reader, name, root, seen):
-            if not isinstance(value, (Function, Class)) or not _unnameable(value):
-                continue
-            node, module = value.node, value.scope.module
-            kinds = {ast.Lambda: "lambda", ast.ClassDef: "class"}
-            maybe = handover.condition or (None if sure else f"{route} is this one")
-            yield Unpicklable(
-                kind=kinds.get(type(node), "function"),
-                name=value.name,
-                span=Span(module.path, node.lineno, node.col_offset),
-                location=reader.state.locate(module.path, node.lineno),
-                first_line=module.lines[node.lineno - 1]
-                .encode()[node.col_offset :]
-                .decode()
-                .strip(),
-                route=route,
-                handover=replace(handover, condition=maybe),
-                captures=tuple(_captures(value)),
-                holders=tuple(
-                    name
-                    for name, held in _captures(value).items()
-                    if any(part is value for _, part, _ in _walk(reader, name, held, set()))
-                ),
-                obstacle=_obstacle(reader, value),
-            )
+    while pending:
+        value = pending.pop()
+        if value in seen:
+            continue
+        seen.add(value)
+        if isinstance(value, Object) and value.cls:
+            pending.append(value.cls)
+        if isinstance(value, (Function, Class)) and value.scope.module.name == "__main__":
+            used = (free_names(value.node) | {value.name}) & value.scope.module.names.keys()
+            names |= used
+            pending += [
+                *(value.scope.module.names[name] for name in used),
+                *getattr(value, "bases", ()),
+            ]
+    return names

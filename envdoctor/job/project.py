@@ -4,13 +4,15 @@ import ast
 import os
 import re
 from pathlib import Path
-from typing import List, Optional, Tuple
+from typing import Dict, Iterator, List, Optional, Tuple
 
 from envdoctor.job.launch import import_root
+from envdoctor.job.outline import outline
 from envdoctor.job.state import World
+from envdoctor.job.syntax import SyntaxCheck
 from envdoctor.knowledge.python_scopes import parse
 from envdoctor.model.errors import Unknown
-from envdoctor.model.text import source_encoding, split_lines
+from envdoctor.model.text import shown_path, source_encoding, split_lines
 
 MAX_FILE_BYTES = 16 * 2**20
 # These are never the project's own, even beside a folder of the same name.
@@ -26,12 +28,13 @@ def read_bytes(path: str) -> bytes:
         raise Unknown(f"cannot be read: {error.strerror}") from error
 
 
-def parse_file(path: str) -> Tuple[ast.Module, List[str]]:
+def parse_file(path: str, postponing: bool = False) -> Tuple[ast.Module, List[str]]:
     data = read_bytes(path)
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise Unknown("is saved as UTF-16, which Python cannot run: save it as UTF-8")
     try:
-        return parse(data), split_lines(data.decode(source_encoding(data), errors="replace"))
+        text = data.decode(source_encoding(data))
+        return outline(text) if postponing else parse(text), split_lines(text)
     except SyntaxError as error:
         line = f" at line {error.lineno}" if error.lineno else ""
         raise Unknown(f"cannot be parsed{line}: {error.msg}") from error
@@ -44,6 +47,8 @@ class Project:
         cwd = world.target.cwd
         extra = world.target.env.get("PYTHONPATH", "").split(os.pathsep)
         self.roots: List[str] = []
+        self._parsed, self._syntax = world.parsed, SyntaxCheck()
+        self._found: Dict[str, Optional[str]] = {}
         # The working directory stands for a project that is installed in place.
         for folder in (import_root(world.launch, cwd), *extra, cwd, os.path.join(cwd, "src")):
             self.add_root(os.path.join(cwd, folder))
@@ -52,11 +57,30 @@ class Project:
         folder = os.path.normpath(folder)
         if folder not in self.roots and not re.search(r"(site|dist)-packages", folder):
             self.roots.append(folder)
+            self._found.clear()
+
+    def parse(self, path: str, postponing: bool) -> Tuple[ast.Module, List[str]]:
+        if path not in self._parsed:
+            self._parsed[path] = parse_file(path, postponing)
+            if postponing:
+                self._syntax.add(path)
+        parsed: Tuple[ast.Module, List[str]] = self._parsed[path]
+        return parsed
+
+    def unparsable(self) -> Iterator[str]:
+        for path in self._syntax.suspects():
+            try:
+                parse_file(path)
+            except Unknown as reason:
+                yield f"{shown_path(path)} {reason}"
 
     def find(self, name: str) -> Optional[str]:
         """The module's file, or the folder of a package that has no __init__.py."""
-        if name.split(".")[0] in LIBRARIES:
-            return None
+        if name not in self._found:
+            self._found[name] = None if name.split(".")[0] in LIBRARIES else self._search(name)
+        return self._found[name]
+
+    def _search(self, name: str) -> Optional[str]:
         bases = [os.path.join(root, *name.split(".")) for root in self.roots]
         files = (
             path for base in bases for path in (os.path.join(base, "__init__.py"), base + ".py")

@@ -2,12 +2,13 @@
 
 import ast
 import os
-from typing import Callable, Dict, Iterable, List, Optional, TypeVar
+from typing import Callable, Dict, Iterable, List, Optional, Set, TypeVar
 
 from envdoctor.job.expressions import Expressions
 from envdoctor.job.library import Library
 from envdoctor.job.objects import Objects
-from envdoctor.job.project import Project, parse_file
+from envdoctor.job.paths import Paths
+from envdoctor.job.project import Project
 from envdoctor.job.state import Flow, State, World
 from envdoctor.job.statements import Statements
 from envdoctor.job.values import (
@@ -57,6 +58,9 @@ class Reader:
         self.state, self.project = State(world), Project(world)
         self.expressions, self.statements = Expressions(self), Statements(self)
         self.objects, self.workers, self.library = Objects(self), Workers(self), Library(self)
+        self.paths = Paths(self.state)
+        self.imported: Set[str] = set()  # the names that are known to be modules
+        self.arguments: Store = {}  # of the function that is being followed
         self._modules: Dict[str, Value] = {}
         self._active: List[ast.AST] = []
         self._generators: Dict[ast.AST, bool] = {}
@@ -75,7 +79,11 @@ class Reader:
     def run_module(self, name: str, path: str, dotted: str) -> None:
         is_package = os.path.isdir(path) or os.path.basename(path) == "__init__.py"
         try:
-            tree, lines = (ast.Module([], []), []) if os.path.isdir(path) else parse_file(path)
+            tree, lines = (
+                (ast.Module([], []), [])
+                if os.path.isdir(path)
+                else self.project.parse(path, name != "__main__")
+            )
         except Unknown as reason:
             self.state.noticed.gaps.append(f"{self.state.locate(path, 0).file} {reason}")
             self._modules[name] = UNKNOWN
@@ -85,7 +93,7 @@ class Reader:
         module.names.update(__name__=Const(name), __file__=Const(path), __package__=Const(package))
         scope, outer, self.state.module = Scope(module, module.names), self.state.module, module
         # A module is run once, so a branch that imports it must not take its names back.
-        with self.state.lasting():
+        with self.state.lasting(), self.state.run_time.importing(name != "__main__"):
             for statement in tree.body:
                 if name == "__main__":
                     self.state.outermost_line = statement.lineno
@@ -164,19 +172,23 @@ class Reader:
             function.scope.module, _bind(function, call), parent, f"{function.name}.<locals>."
         )
         scope.owner = (function.owner, call.args[0]) if function.owner and call.args else None
+        state.run_time.locals.add(id(scope.names))
         saved, doubts = (state.module, state.here), len(state.doubts)
         state.module = scope.module
         self._active.append(node)
+        outer_arguments, self.arguments = self.arguments, dict(scope.names)
         if isinstance(node, ast.Lambda):
             scope.returned.append(self.expressions.of(node.body, scope))
         elif self.statements.run(node.body, scope) is None:
             scope.returned.append(NONE)
         self._active.pop()
+        self.arguments = outer_arguments
+        state.run_time.locals.discard(id(scope.names))
         state.module, state.here = saved
         del state.doubts[doubts:]
         if node not in self._generators:
             yields = (isinstance(n, (ast.Yield, ast.YieldFrom)) for n in own_nodes(node))
             self._generators[node] = any(yields)
         if self._generators[node]:
-            return Object("generator", {"elements": UNKNOWN})
+            return Object("generator", made_at=state.here, native=UNKNOWN)
         return either(scope.returned)

@@ -1,12 +1,15 @@
 """Reads a job from its entry file to its end."""
 
 import os
-from typing import Tuple
+import re
+from dataclasses import replace
+from typing import Iterator, Tuple
 
 from envdoctor.job.reader import Reader
 from envdoctor.job.state import TooMuch, World
+from envdoctor.job.values import Const
 from envdoctor.model.errors import Unknown
-from envdoctor.model.job import Reading
+from envdoctor.model.job import Decoy, Reading
 
 
 def _entry(reader: Reader, world: World) -> Tuple[str, str]:
@@ -23,6 +26,23 @@ def _entry(reader: Reader, world: World) -> Tuple[str, str]:
     raise Unknown(f"the module {launch.module} is not among the files of {world.target.cwd}")
 
 
+def _decoys(reader: Reader) -> Iterator[Decoy]:
+    """Entries for the backend or the worker count, that were not seen to reach their use."""
+    live = reader.state.noticed.live_settings
+    traced = all(isinstance(value, Const) for value in live)
+    for key, entry in reader.paths.entries if traced else ():
+        if (
+            entry.file
+            and not any(
+                isinstance(v, Const)
+                and (v is entry or not (v.origin or v.file) and v.value == entry.value)
+                for v in live
+            )
+            and re.search(r"(^|[._])backend$|workers?(_per_gpu)?$", key)
+        ):
+            yield Decoy(key, entry.file)
+
+
 def read_job(world: World) -> Reading:
     reader = Reader(world)
     noticed = reader.state.noticed
@@ -31,10 +51,14 @@ def read_job(world: World) -> Reading:
         reader.run_module("__main__", path, dotted)
         for loader in list(noticed.lost_loaders):
             reader.workers.start(loader, assumed=True)
-    except (TooMuch, RecursionError):
-        noticed.gaps.append(f"the job is too large or too deep to follow past {reader.state.here}")
+    except (TooMuch, RecursionError, SyntaxError):
+        noticed.gaps.append(f"the job cannot be followed past {reader.state.here}")
+    finally:
+        noticed.gaps[:0] = reader.project.unparsable()
     # Workers do not import a package's __main__ again.
-    unguarded = [] if dotted.endswith(".__main__") else noticed.unguarded
+    unguarded = [
+        replace(u, path=path) for u in noticed.unguarded if not dotted.endswith(".__main__")
+    ]
     return Reading(
         unpicklable=tuple(sorted(noticed.unpicklable.values(), key=lambda found: found.span)),
         unguarded=tuple(sorted(unguarded, key=lambda found: bool(found.handover.condition))[:1]),
@@ -42,5 +66,11 @@ def read_job(world: World) -> Reading:
             {r.decided_at: r for r in sorted(noticed.nccl, key=lambda r: r.certain)}.values()
         ),
         compilations=tuple(dict.fromkeys(noticed.compilations)),
+        lost=tuple(noticed.lost.values()),
+        decoys=tuple(dict.fromkeys(_decoys(reader))),
+        missing_paths=tuple(reader.paths.missing()),
+        ranks=noticed.ranks,
+        worker_globals=tuple(sorted(noticed.worker_globals)),
+        loaders=tuple(dict.fromkeys(noticed.loaders)),
         gaps=tuple(dict.fromkeys(noticed.gaps)),
     )

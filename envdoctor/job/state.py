@@ -2,14 +2,24 @@
 
 import ast
 import contextlib
-import os
 from dataclasses import dataclass, field
-from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
+from envdoctor.job.run_time import RunTimeState
 from envdoctor.job.values import NONE, UNKNOWN, Collection, Module, Object, Store, Value, either
 from envdoctor.model.findings import Location
-from envdoctor.model.job import Compilation, Launch, NcclRequest, Span, Unguarded, Unpicklable
+from envdoctor.model.job import (
+    Compilation,
+    Launch,
+    LostState,
+    NcclRequest,
+    Ranks,
+    Span,
+    Unguarded,
+    Unpicklable,
+)
 from envdoctor.model.settings import Target
+from envdoctor.model.text import shown_path
 
 MAX_STEPS = 1_500_000
 Flow = Optional[str]  # None goes on; otherwise return, raise, break or continue
@@ -28,6 +38,7 @@ class World:
     platform: str
     start_method: str
     count_gpus: Callable[[], int]
+    parsed: Dict[str, Any] = field(default_factory=dict)  # shared by the readings of one job
 
 
 @dataclass
@@ -36,6 +47,11 @@ class Noticed:
     unguarded: List[Unguarded] = field(default_factory=list)
     nccl: List[NcclRequest] = field(default_factory=list)
     compilations: List[Compilation] = field(default_factory=list)
+    lost: Dict[Location, LostState] = field(default_factory=dict)
+    loaders: List[Tuple[Location, bool]] = field(default_factory=list)
+    worker_globals: Set[str] = field(default_factory=set)
+    ranks: Optional[Ranks] = None
+    live_settings: Set[Value] = field(default_factory=set)  # backends and worker counts in use
     gaps: List[str] = field(default_factory=list)
     lost_loaders: List[Object] = field(default_factory=list)  # handed to code that is not read
 
@@ -48,11 +64,14 @@ class State:
         self.doubts: List[Location] = []  # the branches, taken on trust, that led here
         self.guarded = False
         self.looping = 0
+        self.catching = 0  # how many try blocks with a handler lie around
         self.here = Location("", 0)
         self.top_level = self.here  # the statement of the script, outside any function
         self.outermost_line = 0  # where the block around that one starts
         self.module = Module("", "", [])
         self._trails: List[List[Tuple[Store, Any, Optional[Value]]]] = []
+        self.run_time = RunTimeState()
+        self.assigned: Dict[Tuple[int, Any], Tuple[Module, int]] = {}  # attributes, and where
         self._steps = 0
         self._shown: Dict[str, str] = {}
 
@@ -64,8 +83,7 @@ class State:
     def locate(self, path: str, line: int) -> Location:
         """A place, with the path as the user would type it."""
         if path not in self._shown:
-            inside = path.startswith(os.path.join(self.world.target.cwd, ""))
-            self._shown[path] = os.path.relpath(path, self.world.target.cwd) if inside else path
+            self._shown[path] = shown_path(path)
         return Location(self._shown[path], line)
 
     def span(self, node: ast.expr) -> Span:
@@ -73,6 +91,10 @@ class State:
 
     def write(self, store: Store, key: Any, value: Optional[Value]) -> None:
         """Set a key, or delete it with None."""
+        self.run_time.wrote(store, key, self.here if self.guarded else None)
+        self._set(store, key, value)
+
+    def _set(self, store: Store, key: Any, value: Optional[Value]) -> None:
         if self._trails:
             self._trails[-1].append((store, key, store.get(key)))
         _put(store, key, value)
@@ -83,6 +105,17 @@ class State:
         trails, self._trails = self._trails, []
         yield
         self._trails = trails
+
+    @contextlib.contextmanager
+    def in_child(self) -> Iterator[None]:
+        """Writes made here stay in another process."""
+        saved, doubts = (self.here, self.guarded), len(self.doubts)
+        self._trails.append([])
+        yield
+        for store, key, old in reversed(self._trails.pop()):
+            _put(store, key, old)
+        self.here, self.guarded = saved
+        del self.doubts[doubts:]
 
     def blur(self, store: Store) -> None:
         """Something that could not be followed may have changed any of these."""
@@ -114,7 +147,7 @@ class State:
             values = [value for value in left if value is not None]
             if len(values) < len(left) and key != "open":  # it may not be there at all
                 values += [UNKNOWN] if values else []
-            self.write(store, key, either(values) if values else None)
+            self._set(store, key, either(values) if values else None)
         flows = [flow for flow, _ in results]
         if None not in flows:
             return next((flow for flow in flows if flow != "raise"), "raise")

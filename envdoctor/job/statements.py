@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, List, Optional, Sequence
 
 from envdoctor.job.expressions import operate
+from envdoctor.job.outline import Postponed
 from envdoctor.job.state import Flow
 from envdoctor.job.values import (
     UNKNOWN,
@@ -16,6 +17,7 @@ from envdoctor.job.values import (
     Function,
     Module,
     Object,
+    Pending,
     Scope,
     Value,
     either,
@@ -60,7 +62,10 @@ class Statements:
         if isinstance(target, ast.Name):
             self.bind(target.id, value, scope)
         elif isinstance(target, ast.Attribute):
-            objects.set_attribute(self.value(target.value, scope), target.attr, value)
+            owner = self.value(target.value, scope)
+            objects.set_attribute(owner, target.attr, value)
+            if isinstance(owner, Object):
+                self.state.assigned[id(owner.attrs), target.attr] = scope.module, target.lineno
         elif isinstance(target, ast.Subscript):
             objects.set_item(
                 self.value(target.value, scope), self.value(target.slice, scope), value
@@ -106,10 +111,28 @@ class Statements:
         name, bases = scope.prefix + node.name, [self.value(base, scope) for base in node.bases]
         cls = Class(node, scope, name, bases, {}, self._only_in_parent(scope))
         self.run(node.body, Scope(scope.module, cls.names, scope, f"{name}.", is_class=True))
+        self.state.run_time.forget(cls.names)
         for member in cls.names.values():
             if isinstance(member, Function) and member.scope.names is cls.names:
                 member.owner = cls
         self._decorate(node, cls, scope)
+
+    def Postponed(self, node: Postponed, scope: Scope) -> None:
+        state, earlier = self.state, scope.names.get(node.name)
+
+        def define() -> Value:
+            """As on import: a class may extend an earlier one of its own name."""
+            saved, later = (state.module, state.here), scope.names.get(node.name)
+            state.module = scope.module
+            with state.lasting(), state.run_time.importing(True):
+                state.write(scope.names, node.name, earlier)
+                self.run([node.parsed()], scope)
+                defined = scope.names[node.name]
+                state.write(scope.names, node.name, later)
+            state.module, state.here = saved
+            return defined
+
+        self.bind(node.name, Pending(define), scope)
 
     def Expr(self, node: ast.Expr, scope: Scope) -> Flow:
         self.value(node.value, scope)
@@ -208,17 +231,16 @@ class Statements:
     def With(self, node: ast.With, scope: Scope) -> Flow:
         for item in node.items:
             value = self.value(item.context_expr, scope)
-            if isinstance(value, Object) and value.cls:
-                value = self.reader.call(
-                    self.reader.objects.attribute(value, "__enter__"), Call(), scope
-                )
+            value = self.reader.objects.special(value, "__enter__") or value
             if item.optional_vars:
                 self.assign(item.optional_vars, value, scope)
         return self.run(node.body, scope)
 
     def Try(self, node: ast.Try, scope: Scope) -> Flow:
         requests = len(self.state.noticed.nccl)
+        self.state.catching += bool(node.handlers)
         flow = self.run(node.body, scope)
+        self.state.catching -= bool(node.handlers)
         words = {
             getattr(part, "attr", None) or getattr(part, "id", None) or getattr(part, "value", None)
             for handler in node.handlers
@@ -241,6 +263,7 @@ class Statements:
     def Import(self, node: ast.Import, scope: Scope) -> None:
         for alias in node.names:
             module, top = self.reader.import_module(alias.name), alias.name.split(".")[0]
+            self.reader.imported.update((alias.name, top))
             self.bind(
                 alias.asname or top,
                 module if alias.asname else self.reader.import_module(top),

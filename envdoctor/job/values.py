@@ -5,7 +5,7 @@ Whatever can change is kept in a plain dict, so that state.py can take back a br
 
 import ast
 from dataclasses import dataclass, field
-from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
+from typing import Any, Callable, Dict, Iterable, List, Optional, Set, Tuple
 
 from envdoctor.knowledge.python_scopes import FunctionNode
 from envdoctor.model.findings import Location
@@ -26,10 +26,18 @@ Store = Dict[Any, Value]
 class Const(Value):
     value: Any
     origin: Optional[Span] = None  # the literal in the source
-    file: Optional[Location] = None  # or the config that it was read from
+    file: Optional[Location] = None  # or its line in a config
 
 
 NONE = Const(None)
+
+
+@dataclass(eq=False)
+class Pending(Value):
+    """A function or class of a module, which is read when its name is first used."""
+
+    define: Callable[[], Value]
+    value: Optional[Value] = None
 
 
 @dataclass(eq=False)
@@ -201,16 +209,19 @@ def concrete(value: Value, depth: int = 0) -> Any:
     return items if value.mapping else tuple(items.values())
 
 
-def abstract(value: Any, file: Optional[Location] = None) -> Value:
+def abstract(
+    value: Any, leaf: Callable[[Tuple[Any, ...], Any], Const] = lambda keys, part: Const(part)
+) -> Value:
+    """A Python value as one of ours. leaf is given the keys that lead to each plain part."""
     seen: Dict[int, Value] = {}  # YAML anchors can repeat a part a billion times, or nest it
 
-    def convert(part: Any) -> Value:
+    def convert(keys: Tuple[Any, ...], part: Any) -> Value:
         if not isinstance(part, (dict, list, tuple)):
-            return Const(part, file=file)
+            return leaf(keys, part)
         if id(part) not in seen:
             collection = seen[id(part)] = Collection({}, isinstance(part, dict))
             pairs = part.items() if isinstance(part, dict) else enumerate(part)
-            collection.items.update((key, convert(item)) for key, item in pairs)
+            collection.items.update((key, convert((*keys, key), item)) for key, item in pairs)
         return seen[id(part)]
 
-    return convert(value)
+    return convert((), value)

@@ -79,6 +79,16 @@ def release_distance(one: str, other: str) -> int:
     return abs((a.major - b.major) * 14 + a.minor - b.minor)  # 2.0 follows 1.13
 
 
+def accepts(specifier: str, release: str) -> bool:
+    """Whether a requirement allows a release, of whatever variant. An unreadable one does."""
+    from packaging.specifiers import SpecifierSet
+
+    try:
+        return SpecifierSet(re.sub(r"\+[\w.]+", "", specifier)).contains(release, prereleases=True)
+    except ValueError:
+        return True
+
+
 def companion_release(project: str, torch: str) -> str:
     row = _release(torch)
     if row:

@@ -23,9 +23,11 @@ class Finding:
     commands: Tuple[str, ...] = ()  # for a person to run
     location: Optional[Location] = None
     subject: str = ""  # tells apart findings of one id, and survives edits elsewhere in the file
+    symptom_of: Tuple[str, ...] = ()  # beyond those that its check names
     id: str = ""  # the engine sets this and what follows
     caused_by: Optional[str] = None
     fix: Optional[str] = None
+    automatic: bool = False  # `fix --apply` has something to carry out for it
 
     @property
     def key(self) -> Tuple[str, str]:

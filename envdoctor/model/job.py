@@ -19,7 +19,22 @@ class Launch:
     env: Mapping[str, str] = field(default_factory=dict)
     processes: Optional[int] = None  # on this machine, if the command says
     processes_word: Optional[int] = None  # which word says it
+    processes_at: Optional[Location] = None  # or which line of a file
     cpu: bool = False
+    cwd: Optional[str] = None  # where a launch file goes before it trains
+    file: Optional[Location] = None  # the launch file's line that trains
+    problem: Optional[str] = None  # why the launcher is unknown
+
+    @property
+    def distributed(self) -> bool:
+        """Whether the launcher sets RANK and its companions."""
+        alone = self.launcher == "accelerate" and (self.processes or 1) == 1
+        return self.launcher != "python" and not alone
+
+    @property
+    def passes_rank(self) -> bool:
+        by_flag = self.launcher in ("torch.distributed.launch", "deepspeed")
+        return by_flag and not {"--use_env", "--use-env", "--no_local_rank"} & set(self.words)
 
 
 class Span(NamedTuple):
@@ -42,8 +57,8 @@ class Handover:
 
 @dataclass(frozen=True)
 class Unpicklable:
-    kind: str  # function, lambda or class
-    name: str  # as pickle would say it: main.<locals>.collate_fn
+    kind: str  # function, lambda or class; or what an attribute holds: lock, module or handle
+    name: str  # as pickle would say it: main.<locals>.collate_fn, or "an open file"
     span: Span
     location: Location
     first_line: str
@@ -65,6 +80,45 @@ class Unguarded:
     location: Location  # of the statement outside any function
     block_line: int  # where the unindented statement that holds it starts
     handover: Handover
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class LostState:
+    """Something that the parent sets at run time, and that a spawned worker reads."""
+
+    name: str
+    location: Location  # where it is set
+    handover: Handover
+    evidence: str
+    captured: bool = False  # by a function that cannot be sent, and whose move would bind it
+
+
+@dataclass(frozen=True)
+class Decoy:
+    """A config entry that looks as if it decided something, and does not."""
+
+    key: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class MissingPath:
+    path: str
+    key: str  # the flag or the config entry
+    location: Optional[Location]  # None: on the command line
+    opened_at: Optional[Location]
+    certain: bool
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """A process count that the job itself sets, for one process on each GPU."""
+
+    count: int
+    what: str
+    location: Location
+    editable: bool  # the number is written on that line
 
 
 @dataclass(frozen=True)
@@ -98,10 +152,82 @@ class Reading:
     unguarded: Tuple[Unguarded, ...] = ()
     nccl: Tuple[NcclRequest, ...] = ()
     compilations: Tuple[Compilation, ...] = ()
+    lost: Tuple[LostState, ...] = ()
+    decoys: Tuple[Decoy, ...] = ()
+    missing_paths: Tuple[MissingPath, ...] = ()
+    ranks: Optional[Ranks] = None
+    worker_globals: Tuple[str, ...] = ()  # the script's names that code in workers can reach
+    loaders: Tuple[Tuple[Location, bool], ...] = ()  # each, and whether it has workers
     gaps: Tuple[str, ...] = ()  # what could not be read
+
+    def decoy_lines(self, word: str) -> Tuple[str, ...]:
+        """For a finding whose live value was traced: the entries that it does not come from."""
+        about = (decoy for decoy in self.decoys if word in decoy.key.rpartition(".")[2])
+        return tuple(
+            f"{d.key} at {d.location} is a decoy: this run does not use it" for d in about
+        )[:3]
 
 
 @dataclass(frozen=True)
-class JobSource:
+class SourceReading:
     here: Reading
     on_windows: Reading
+
+
+@dataclass(frozen=True)
+class JobSource(SourceReading):
+    """The reading, with what a rehearsal has added to it."""
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A requirement of the project on torch."""
+
+    specifier: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class Pins:
+    pins: Tuple[Pin, ...] = ()
+
+
+@dataclass(frozen=True)
+class StdlibPatches:
+    """Lines of the standard library's multiprocessing that bring in another pickler."""
+
+    lines: Tuple[Tuple[Location, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Copy:
+    """What one spawned worker was sent."""
+
+    size: int
+    seconds: float
+    route: str  # the largest part
+    location: Location
+    workers: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    text: str
+    location: Optional[Location]
+    evidence: Tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """What running the job as far as its first batch showed."""
+
+    reached: Optional[str] = None  # None: it neither got there nor failed in time
+    unpicklable: Tuple[Unpicklable, ...] = ()
+    unguarded: Tuple[Unguarded, ...] = ()
+    lost: Tuple[LostState, ...] = ()
+    nccl: Tuple[NcclRequest, ...] = ()
+    copies: Tuple[Copy, ...] = ()
+    fork_fault: Optional[Failure] = None
+    own_error: Optional[Failure] = None
+    cleared: Tuple[Location, ...] = ()  # loaders whose spawned workers delivered
+    unfinished: Optional[str] = None

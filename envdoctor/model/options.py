@@ -52,6 +52,7 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
         vram=None if vram is None else parse_size(str(vram)),
         platform=platform,
         quick=switch(options, "quick"),
+        rehearse=switch(options, "rehearse"),
         only=_words(options, "only"),
         ignore=_words(options, "ignore"),
         strict=switch(options, "strict"),

@@ -43,6 +43,11 @@ class Plan:
     cautions: Tuple[str, ...] = ()  # what to know before agreeing
     restart: bool = False  # takes effect only in a new shell
 
+    @property
+    def automatic(self) -> bool:
+        """Whether there is anything in it for envdoctor to carry out."""
+        return not all(isinstance(step, Instruction) for step in self.steps)
+
 
 def safe(summary: str, *steps: Step, cautions: Tuple[str, ...] = (), restart: bool = False) -> Plan:
     """A plan that can be undone and leaves what is trained unchanged."""

@@ -16,6 +16,7 @@ class Interpreter:
     virtual: bool = True
     sys_path: Tuple[str, ...] = ()
     site: str = ""  # where pip installs
+    stdlib: str = ""
     user_site: Optional[str] = None
     externally_managed: bool = False
     start_method: str = "fork"

@@ -16,6 +16,7 @@ class Settings:
     vram: Optional[int] = None
     platform: Optional[str] = None
     quick: bool = False
+    rehearse: bool = False
     only: Tuple[str, ...] = ()
     ignore: Tuple[str, ...] = ()
     strict: bool = False

@@ -78,18 +78,34 @@ def describe_status(status: int) -> Optional[str]:
     return f"exited with status {status}" if status else None
 
 
+def _end_descendants(process: "subprocess.Popen[bytes]") -> None:
+    """Some may have left the process group. The resource tracker gets time to clear /dev/shm."""
+    import psutil
+
+    trackers = []
+    with contextlib.suppress(psutil.Error):
+        for descendant in psutil.Process(process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if "resource_tracker" in " ".join(descendant.cmdline()):
+                    trackers.append(descendant)
+                else:
+                    descendant.kill()
+    process.kill()
+    deadline = time.monotonic() + 1
+    with contextlib.suppress(psutil.Error):
+        while time.monotonic() < deadline and any(
+            t.status() != psutil.STATUS_ZOMBIE for t in trackers
+        ):
+            time.sleep(0.02)
+
+
 def _end(process: "subprocess.Popen[bytes]") -> None:
     """End the child and all that it started. One that is stuck in the kernel is abandoned."""
+    if process.poll() is None:
+        _end_descendants(process)
     if sys.platform != "win32":
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
-    elif process.poll() is None:
-        import psutil
-
-        with contextlib.suppress(psutil.Error):
-            for descendant in psutil.Process(process.pid).children(recursive=True):
-                descendant.kill()
-        process.kill()
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(1)
 
@@ -107,20 +123,24 @@ def run_program(
     env: Mapping[str, str],
     timeout: float,
     progressed: Callable[[], bool] = lambda: False,
+    cwd: Optional[str] = None,
+    until: Callable[[int], bool] = lambda pid: False,
 ) -> Finished:
-    """Run a program. The time limit starts again whenever it has progressed."""
+    """Run a program, or end it once until() is true. Progress restarts the time limit."""
     # A file, since a grandchild that holds a pipe open would keep us waiting.
     with tempfile.TemporaryFile() as output:
         streams: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         try:
             with _running_lock:
-                process = subprocess.Popen(argv, env=env, start_new_session=True, **streams)
+                process = subprocess.Popen(
+                    argv, env=env, cwd=cwd, start_new_session=True, **streams
+                )
                 _running.add(process)
         except OSError as error:
             return Finished(b"", f"could not be run: {error.strerror}")
         try:
             deadline = time.monotonic() + timeout
-            while process.poll() is None and time.monotonic() < deadline:
+            while process.poll() is None and time.monotonic() < deadline and not until(process.pid):
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(0.02)
                 if progressed():
@@ -133,11 +153,11 @@ def run_program(
         failure = f"hung for {timeout:g} s" if status is None else describe_status(status)
         if process.poll() is None:
             failure = f"{failure}, and its process {process.pid} cannot be ended"
-        output.seek(0)
-        return Finished(output.read(OUTPUT_LIMIT), failure)
+        output.seek(max(0, os.fstat(output.fileno()).st_size - OUTPUT_LIMIT))
+        return Finished(output.read(), failure)
 
 
-def _records(path: Path) -> Tuple[Record, ...]:
+def read_records(path: Path) -> Tuple[Record, ...]:
     complete = path.read_bytes().split(b"\n")[:-1]
     return tuple(json.loads(line) for line in complete)
 
@@ -170,7 +190,7 @@ def run_worker(
             nonlocal seen
             if not on_stage:
                 return False
-            fresh = _records(answers)[seen:]
+            fresh = read_records(answers)[seen:]
             seen += len(fresh)
             for record in fresh:
                 if record["event"] == "stage":
@@ -180,4 +200,4 @@ def run_worker(
         argv = [*boot, str(answers), str(timeout), json.dumps(arguments or {})]
         finished = run_program(argv, target.env, timeout, progressed)
         frame = _frame(answers.with_suffix(".stack"))
-        return Answer(finished.output, finished.failure, _records(answers), frame)
+        return Answer(finished.output, finished.failure, read_records(answers), frame)

@@ -1,16 +1,27 @@
-"""The training job, read without running it."""
+"""The training job, read without running it, and joined with what a rehearsal showed."""
 
+import gc
 from dataclasses import replace
 from typing import Optional
 
 from envdoctor.job.launch import parse_launch
 from envdoctor.model.declarations import fact
 from envdoctor.model.errors import NotApplicable, Unknown
-from envdoctor.model.job import Compilation, Compilers, JobSource, Launch
+from envdoctor.model.job import (
+    Compilation,
+    Compilers,
+    Handover,
+    JobSource,
+    Launch,
+    Reading,
+    Rehearsal,
+    SourceReading,
+)
 from envdoctor.model.machine import UsableGpus
 from envdoctor.model.python import Interpreter, Packages
 from envdoctor.model.settings import Settings, Target
 from envdoctor.probes.store import Facts
+from envdoctor.probes.target import SYSTEM
 
 
 @fact
@@ -20,8 +31,8 @@ def launch(settings: Settings) -> Launch:
     return parse_launch(settings.launch)
 
 
-def _start_method(target: Target, interpreter: Optional[Interpreter], chosen: bool) -> str:
-    if interpreter and not chosen:
+def start_method(target: Target, interpreter: Optional[Interpreter], settings: Settings) -> str:
+    if interpreter and settings.platform is None:
         return interpreter.start_method
     if target.platform != "linux":
         return "spawn"
@@ -29,34 +40,86 @@ def _start_method(target: Target, interpreter: Optional[Interpreter], chosen: bo
 
 
 @fact
-def job_source(
+def source_reading(
     launch: Launch,
     target: Target,
     settings: Settings,
     interpreter: Optional[Interpreter],
     facts: Facts,
-) -> JobSource:
+) -> SourceReading:
     from envdoctor.job.reading import read_job
     from envdoctor.job.state import World
 
     if launch.launcher == "unknown":
-        raise Unknown(f"{launch.words[0]} is not a launcher that envdoctor can read")
-    method = _start_method(target, interpreter, chosen=settings.platform is not None)
+        raise Unknown(
+            launch.problem or f"{launch.words[0]} is not a launcher that envdoctor can read"
+        )
 
     def count_gpus() -> int:
         usable = facts.optional(UsableGpus)
         return len(usable.gpus) if usable else target.gpus
 
-    world = World(launch, target, target.platform, method, count_gpus)
-    here = read_job(world)
-    if target.platform == "windows":
-        return JobSource(here, here)
-    return JobSource(here, read_job(replace(world, platform="windows", start_method="spawn")))
+    world = World(
+        launch, target, target.platform, start_method(target, interpreter, settings), count_gpus
+    )
+    collecting = gc.isenabled()
+    gc.disable()  # syntax trees are millions of objects and no garbage, and scanning them is slow
+    try:
+        here = read_job(world)
+        if target.platform == "windows":
+            return SourceReading(here, here)
+        return SourceReading(
+            here, read_job(replace(world, platform="windows", start_method="spawn"))
+        )
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def joined(read: Reading, seen: Rehearsal) -> Reading:
+    """What was seen settles what reading left open, and adds what it missed."""
+
+    def stands(handover: Handover) -> bool:
+        return not handover.condition or handover.location not in seen.cleared
+
+    unpicklable = {found.span: found for found in read.unpicklable if stands(found.handover)}
+    for found in seen.unpicklable:
+        known = unpicklable.setdefault(found.span, found)
+        if known.handover.condition:
+            unpicklable[found.span] = replace(known, handover=found.handover)
+    lost = {found.location: found for found in read.lost if stands(found.handover)}
+    for loss in seen.lost:
+        same = [k for k in lost.values() if k.location == loss.location or loss.name in k.name]
+        for known_loss in same:
+            evidence = f"{known_loss.evidence}; rehearsed: {loss.evidence}"
+            lost[known_loss.location] = replace(
+                known_loss, handover=loss.handover, evidence=evidence
+            )
+        if not same and not any(found.name == loss.name for found in unpicklable.values()):
+            lost[loss.location] = loss
+    called = {request.call for request in seen.nccl}
+    return replace(
+        read,
+        unpicklable=tuple(sorted(unpicklable.values(), key=lambda found: found.span)),
+        unguarded=seen.unguarded or read.unguarded,
+        lost=tuple(lost.values()),
+        nccl=tuple(replace(r, certain=r.certain or r.call in called) for r in read.nccl)
+        or seen.nccl,
+    )
+
+
+@fact
+def job_source(source: SourceReading, rehearsal: Optional[Rehearsal], target: Target) -> JobSource:
+    if not rehearsal:
+        return JobSource(source.here, source.on_windows)
+    # A script that asks which platform it is on was told the truth, not what --platform says.
+    seen = rehearsal if target.platform == SYSTEM else replace(rehearsal, nccl=())
+    return JobSource(joined(source.here, seen), source.on_windows)
 
 
 @fact
 def compilers(
-    launch: Optional[Launch], source: Optional[JobSource], packages: Optional[Packages]
+    launch: Optional[Launch], source: Optional[SourceReading], packages: Optional[Packages]
 ) -> Compilers:
     users = list(source.here.compilations) if source else []
     if launch and launch.launcher == "deepspeed":

@@ -11,7 +11,7 @@ from envdoctor.model.text import decode_config, parse_toml
 
 NAMES = (
     *("python", "gpus", "vram", "platform", "quick", "only", "ignore", "strict", "timeout"),
-    *("format", "yes", "unsafe", "no_bench", "torch_index"),
+    *("format", "yes", "unsafe", "no_bench", "torch_index", "rehearse"),
 )
 
 

@@ -71,7 +71,7 @@ class Facts:
             raise unknown
         return values
 
-    def wait(self) -> None:
+    def wait(self, seconds: Optional[float] = None) -> None:
         """A gate's caller is about to fork, which is safe only when no thread is left."""
         for thread in self._threads:  # threads may add to the list meanwhile
-            thread.join()
+            thread.join(seconds)

@@ -36,7 +36,13 @@ def _named(name: str, env: Mapping[str, str]) -> str:
 def _of_launch(launch: Launch, env: Mapping[str, str]) -> Optional[str]:
     if not launch.program:
         return None
-    found = shutil.which(launch.program, path=env.get("PATH"))
+    program = launch.program
+    found = shutil.which(
+        os.path.join(launch.cwd or "", program) if os.path.dirname(program) else program,
+        path=env.get("PATH"),
+    )
+    if not found and launch.file:  # it may be written for another machine
+        return None
     if not found and (os.path.dirname(launch.program) or re.search(r"\d", launch.program)):
         raise UsageError(f"{launch.program}, which starts the training command, does not exist")
     if not found or re.match(r"python|py(\.exe)?$", os.path.basename(found), re.IGNORECASE):
@@ -73,4 +79,10 @@ def find_target(settings: Settings, launch: Optional[Launch]) -> Target:
     if gpus is None:
         gpus = 0 if launch and launch.cpu else (launch and launch.processes) or 1
     # Not resolved: following a venv's link would leave the venv.
-    return Target(os.path.abspath(python), gpus, settings.platform or SYSTEM, os.getcwd(), env)
+    return Target(
+        os.path.abspath(python),
+        gpus,
+        settings.platform or SYSTEM,
+        (launch and launch.cwd) or os.getcwd(),
+        env,
+    )

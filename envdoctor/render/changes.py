@@ -61,8 +61,8 @@ def dry_run_lines(result: FixReport, fix_command: FixCommand) -> Iterator[Line]:
     planned = {repair.finding.key for repair in result.repairs}
     rest = tuple(f for f in result.report.findings if f.key not in planned and not f.caused_by)
     yield from findings_lines(replace(result.report, findings=rest), None)
-    safeties = {repair.plan.safety for repair in result.repairs}
-    if safeties - {"manual"}:
+    safeties = {repair.plan.safety for repair in result.repairs if repair.plan.automatic}
+    if safeties:
         yield Line("Nothing was changed. To carry out this plan:")
         yield command_line(fix_command("unsafe" in safeties), "")
     else:
@@ -99,7 +99,7 @@ def bench_report_lines(bench: BenchReport, fix_command: FixCommand) -> Iterator[
 
 def outcome_lines(result: FixReport, fix_command: FixCommand) -> Iterator[Line]:
     for repair in result.repairs:
-        if repair.plan.safety == "manual":
+        if not repair.plan.automatic:
             continue
         found = repair.finding
         text = f"{found.id} at {found.location}" if found.location else found.id
@@ -109,7 +109,7 @@ def outcome_lines(result: FixReport, fix_command: FixCommand) -> Iterator[Line]:
             if isinstance(step, Instruction):
                 yield from _step_lines(step.preview(), repair.plan)
         yield Line()
-    manual = [repair for repair in result.repairs if repair.plan.safety == "manual"]
+    manual = [repair for repair in result.repairs if not repair.plan.automatic]
     yield from plan_lines(manual)
     if result.bench:
         yield from bench_lines(result.bench)

@@ -23,6 +23,7 @@ def fix_command(given: Mapping[str, Any], shell: Shell) -> FixCommand:
 
     names = ("python", "gpus", "vram", "platform", "only", "ignore", "timeout", "torch_index")
     flags = [w for name in names for v in listed(name) for w in (f"--{name.replace('_', '-')}", v)]
+    flags += ["--rehearse"] if given.get("rehearse") else []
     launch = ["--", *listed("launch")] if listed("launch") else []
     return lambda unsafe: shell.command(
         ["envdoctor", "fix", "--apply", *(["--unsafe"] if unsafe else []), *flags, *launch]
@@ -48,7 +49,7 @@ def finding_lines(
             yield Line(f"{symptom.message} [{symptom.id}]", "dim", f"{INDENT}- So: ", "dim")
     if finding.remedy:
         yield Line(finding.remedy, lead=INDENT)
-    if finding.fix in ("safe", "unsafe") and fix_command:
+    if finding.automatic and fix_command:
         yield command_line(fix_command(finding.fix == "unsafe"))
     elif serious:
         yield from map(command_line, finding.commands)

@@ -1,7 +1,6 @@
 """Describes the interpreter, without importing torch."""
 
 import importlib.util
-import multiprocessing
 import os
 import site
 import sys
@@ -18,6 +17,14 @@ def glibc() -> Optional[str]:
         return None
 
 
+def start_method() -> str:
+    try:
+        import multiprocessing
+    except Exception:  # someone has edited it
+        return "fork" if sys.platform == "linux" else "spawn"
+    return str(multiprocessing.get_start_method())
+
+
 def main(send: Send, arguments: Dict[str, Any]) -> None:
     virtual = sys.prefix != sys.base_prefix or hasattr(sys, "real_prefix")
     marker = os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
@@ -31,7 +38,8 @@ def main(send: Send, arguments: Dict[str, Any]) -> None:
         "site": sysconfig.get_path("platlib"),
         "user_site": site.getusersitepackages() if site.ENABLE_USER_SITE else None,
         "externally_managed": not virtual and os.path.exists(marker),
-        "start_method": multiprocessing.get_start_method(),
+        "start_method": start_method(),
+        "stdlib": sysconfig.get_path("stdlib"),
         "abi": f"cp{sys.version_info[0]}{sys.version_info[1]}{free_threaded}",
         "libc": glibc(),
         "bits": 64 if sys.maxsize > 2**32 else 32,

@@ -1,0 +1,102 @@
+"""The job's inputs, its requirements, and its own errors."""
+
+import re
+from dataclasses import replace
+from typing import Iterator, Optional
+
+from envdoctor.knowledge.cuda import driver_runs, has_kernels
+from envdoctor.knowledge.torch_builds import accepts, cuda_of, listed_archs, listed_wheels
+from envdoctor.model.job import Pin, Pins, Rehearsal, SourceReading
+from envdoctor.model.machine import Host, UsableGpus
+from envdoctor.model.python import Interpreter, TorchBuild
+from envdoctor.plugin import Finding, Unknown, check, error, warning
+
+# An error that says one of these is no bug of the job's, if the finding beside it was made.
+ENVIRONMENT = {
+    r"CUDA|NVIDIA|GPU": ("cuda", "wsl", "torch", "memory"),
+    r"'torch'|libtorch": ("torch",),
+    r"FileNotFoundError|No such file|exist": ("job.path-missing",),
+}
+
+
+@check("job.path-missing", advisory=True)
+def path_missing(source: SourceReading) -> Iterator[Finding]:
+    """An input that the command or a config names: no output, download or hub name."""
+    for missing in source.here.missing_paths:
+        yield (error if missing.certain else warning)(
+            f"{missing.key} names {missing.path}, which does not exist.",
+            evidence=[missing.opened_at and f"the job opens it at {missing.opened_at}"],
+            remedy="Correct the path, or put the data there. A relative path starts from where "
+            "the job is run.",
+            location=missing.location,
+            subject=missing.key,
+        )
+
+
+def _cannot_run(pin: Pin, usable: UsableGpus, interpreter: Interpreter, host: Host) -> bool:
+    """Whether the tables list builds that the pin allows, and none of them suits the first GPU."""
+    exact = re.fullmatch(r"===?([\d.]+)(?:\+(\w+))?", pin.specifier)
+    if exact and exact[2]:
+        builds = [(exact[1], exact[2])]
+    elif re.search(r"^[=~<]|,<", pin.specifier):
+        pythons = {interpreter.release, interpreter.release._replace(minor=8)}
+        wheels = (w for python in pythons for w in listed_wheels(host, python, None))
+        builds = [
+            (w.release, w.variant)
+            for w in wheels
+            if w.project == "torch" and accepts(pin.specifier, w.release)
+        ]
+    else:
+        return False
+    for release, variant in builds:
+        cuda, listed = cuda_of(variant), listed_archs(release, variant, host)
+        covers = cuda and (
+            not listed or has_kernels(listed.archs, usable.gpus[0].capability, cuda, usable.cuda)
+        )
+        if cuda and covers and driver_runs(usable.cuda, cuda):
+            return False
+    return bool(builds)
+
+
+@check("job.pin-mismatch", advisory=True)
+def pin_mismatch(
+    pins: Pins,
+    build: Optional[TorchBuild],
+    usable: Optional[UsableGpus],
+    interpreter: Interpreter,
+    host: Host,
+) -> Iterator[Finding]:
+    """A project was written for the torch that it pins, and its requirements will install it."""
+    for pin in pins.pins:
+        if usable and _cannot_run(pin, usable, interpreter, host):
+            yield warning(
+                f"The project pins torch{pin.specifier}, which cannot run on {usable.gpus[0]} "
+                "with this driver.",
+                remedy="Change the pin, or installing the requirements will break training.",
+                location=pin.location,
+            )
+        elif build and not accepts(pin.specifier, build.release):
+            yield warning(
+                f"The project pins torch{pin.specifier}, and {build.version} is installed.",
+                remedy="Install the pinned release, or change the pin if the job works with "
+                "this one.",
+                location=pin.location,
+            )
+
+
+@check("job.own-error")
+def own_error(rehearsal: Rehearsal) -> Iterator[Finding]:
+    """The job fails before its first batch, for a reason of its own."""
+    failure = rehearsal.own_error
+    if failure:
+        found = error(
+            "The job fails before its first batch.",
+            evidence=[failure.text, *failure.evidence],
+            remedy="The cause is in the job's code, arguments or data. Run it to see the whole "
+            "traceback.",
+            location=failure.location,
+        )
+        causes = [ids for text, ids in ENVIRONMENT.items() if re.search(text, failure.text)]
+        yield replace(found, symptom_of=tuple(id for ids in causes for id in ids))
+    elif rehearsal.unfinished:
+        raise Unknown(rehearsal.unfinished)

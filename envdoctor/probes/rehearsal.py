@@ -1,0 +1,186 @@
+"""Runs the job as far as its first batch, then ends it and all that it started."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import List, Optional
+
+from envdoctor.model.declarations import fact
+from envdoctor.model.errors import NotApplicable, Unknown
+from envdoctor.model.job import Failure, Launch, Rehearsal, SourceReading
+from envdoctor.model.python import Interpreter
+from envdoctor.model.settings import Settings, Target
+from envdoctor.probes.child import WORKERS, Answer, read_records, run_program
+from envdoctor.probes.host import read_text
+from envdoctor.probes.job import start_method
+from envdoctor.probes.rehearsal_records import located, rehearsal_from
+from envdoctor.probes.store import Facts
+from envdoctor.probes.target import SYSTEM
+
+ALONE = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
+NO_TRACKERS = {
+    "WANDB_MODE": "disabled",
+    "COMET_MODE": "offline",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+}
+
+
+def patience(timeout: float) -> float:
+    """How long a worker may stand still."""
+    return max(3.0, timeout / 6)
+
+
+def _command(launch: Launch, target: Target) -> List[str]:
+    """The launcher is left out: one rank shows all that workers can get wrong."""
+    entry = [launch.script] if launch.script else ["-m", str(launch.module)]
+    rank = []
+    if launch.passes_rank:
+        dashed = "--local-rank" in read_text(os.path.join(target.cwd, entry[-1]))
+        rank = ["--local-rank=0" if dashed else "--local_rank=0"]
+    return [target.python, *entry, *rank, *launch.arguments]
+
+
+class _Watch:
+    """Says when the job has stopped itself, or when a forked child has crashed or stands still."""
+
+    def __init__(self, scratch: Path, seconds: float) -> None:
+        self.scratch, self.seconds = scratch, seconds
+        self.busy_at, self.used = time.monotonic(), 0.0
+        self.fork_trouble: Optional[str] = None
+
+    def __call__(self, pid: int) -> bool:
+        import psutil
+
+        records = read_records(self.scratch / "answers")
+        if any(record["event"] == "stop" for record in records):
+            return True
+        if not any(
+            record.get("method") == "fork" and record["event"] == "started" for record in records
+        ):
+            self.busy_at = time.monotonic()
+            return False
+        stacks = [path for path in (self.scratch / "stacks").iterdir() if path.name != str(pid)]
+        if any("Fatal" in read_text(path) for path in stacks):
+            self.fork_trouble = "crashes"
+            return True
+        with contextlib.suppress(psutil.Error):
+            family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+            used = sum(sum(process.cpu_times()[:2]) for process in family)
+            if abs(used - self.used) > 0.2:
+                self.busy_at, self.used = time.monotonic(), used
+            elif time.monotonic() - self.busy_at > self.seconds:
+                for process in family[1:]:
+                    if (
+                        self.scratch / "stacks" / str(process.pid) in stacks
+                        and sys.platform != "win32"
+                    ):
+                        process.send_signal(signal.SIGUSR2)
+                time.sleep(0.3)
+                self.fork_trouble = f"hangs for {self.seconds:g} s"
+        return bool(self.fork_trouble)
+
+
+def _remove_new_files(scratch: Path) -> None:
+    paths = (os.fsdecode(mark.read_bytes()) for mark in (scratch / "new").iterdir())
+    for path in sorted(paths, key=len, reverse=True):
+        with contextlib.suppress(OSError):
+            os.rmdir(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
+
+
+def _run(launch: Launch, target: Target, timeout: float, **settings: object) -> Rehearsal:
+    with tempfile.TemporaryDirectory(prefix="envdoctor-") as folder:
+        scratch = Path(folder)
+        for name in ("new", "copies", "removed", "stacks", "tmp"):
+            (scratch / name).mkdir()
+        (scratch / "answers").touch()
+        settings.update(scratch=folder, timeout=timeout, patience=patience(timeout))
+        path = [str(WORKERS / "rehearsal_site"), *filter(None, [target.env.get("PYTHONPATH")])]
+        env = {**target.env, **NO_TRACKERS, "PYTHONPATH": os.pathsep.join(path)}
+        env.update(ENVDOCTOR_REHEARSAL=json.dumps(settings), PYTHONDONTWRITEBYTECODE="1")
+        env.update(TMPDIR=str(scratch / "tmp"), MLFLOW_TRACKING_URI=(scratch / "tmp").as_uri())
+        if launch.distributed:
+            env.update(ALONE, MASTER_ADDR="127.0.0.1", MASTER_PORT="29500")
+        watch = _Watch(scratch, patience(timeout))
+        try:
+            finished = run_program(
+                _command(launch, target), env, timeout, cwd=target.cwd, until=watch
+            )
+        finally:
+            _remove_new_files(scratch)
+        answer = Answer(finished.output, finished.failure, read_records(scratch / "answers"))
+        stacks = "".join(map(read_text, sorted((scratch / "stacks").iterdir())))
+    if not answer.all("began"):
+        raise Unknown(
+            f"the job could not be rehearsed: {' '.join(answer.last_lines(1)) or answer.failure}"
+        )
+    frames = re.findall(r'File "([^<].*)", line (\d+)', stacks)
+    own = (
+        frame
+        for frame in frames
+        if not re.search(r"-packages|[/\\]lib[/\\]python|worker", frame[0])
+    )
+    place = next((located([file, int(line)]) for file, line in own), None)
+    seen = rehearsal_from(
+        answer.records,
+        launch.script and os.path.join(target.cwd, launch.script),
+        str(settings["method"]),
+    )
+    if watch.fork_trouble:
+        return replace(
+            seen,
+            fork_fault=Failure(watch.fork_trouble, place),
+            unfinished=f"a forked process {watch.fork_trouble}",
+        )
+    if answer.all("stop"):
+        return seen
+    if not answer.failure:
+        return replace(seen, reached="its end, without a batch")
+    if answer.failure.startswith("hung"):
+        return replace(
+            seen, unfinished=f"the job made no batch in {timeout:g} s: allow more with --timeout"
+        )
+    return replace(seen, own_error=Failure(f"it {answer.failure}", place, answer.last_lines()))
+
+
+@fact
+def rehearsal(
+    settings: Settings, launch: Launch, target: Target, interpreter: Interpreter, facts: Facts
+) -> Rehearsal:
+    if not settings.rehearse:
+        raise NotApplicable("only --rehearse runs the job")
+    if launch.launcher == "unknown":
+        raise Unknown(
+            launch.problem or f"{launch.words[0]} is not a launcher that envdoctor can read"
+        )
+    source = facts.optional(SourceReading)
+    loaders = source.here.loaders if source else ()
+    idle = {place for place, busy in loaders if not busy} - {
+        place for place, busy in loaders if busy
+    }
+    common = {
+        "expects_workers": any(busy for _, busy in loaders),
+        # This machine's Python answers the script's own tests of the platform wrongly.
+        "idle_loaders": [
+            [os.path.abspath(p.file), p.line] for p in idle if target.platform != SYSTEM
+        ],
+    }
+    method = start_method(target, interpreter, settings)
+    method = "spawn" if SYSTEM == "windows" else method
+    forced = "spawn" if target.platform == "windows" else None
+    seen = _run(launch, target, settings.timeout, method=method, forced=forced, **common)
+    if not (seen.fork_fault and seen.unfinished):
+        return seen
+    # A process may also wait for a reason of its own. Only if spawn cures it is fork to blame.
+    spawned = _run(launch, target, settings.timeout, method="spawn", forced="spawn", **common)
+    if not spawned.reached:
+        return replace(seen, fork_fault=None)
+    fault = replace(seen.fork_fault, text=f"{seen.fork_fault.text}, and a spawned one does not")
+    return replace(seen, fork_fault=fault, unfinished=None)
