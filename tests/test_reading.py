@@ -52,6 +52,10 @@ def severities(body, *command, **options):
         "loaders = "
         "{s: DataLoader(Data(lambda x: x), num_workers=1) for s in ('a', 'b')}\nlist(loaders['b'])",
         "for batch in tqdm(DataLoader(Data(lambda x: x), num_workers=1)): pass",
+        "for epoch in range(9):\n    if epoch % 5 == 4: use(Data() + Data(lambda x: x), "
+        "num_workers=1)",
+        "use(Data(torch.nn.Sequential(Data(map(lambda x: x, [1])))), num_workers=1)",
+        "use(Data({'a': 1}.keys()), num_workers=1)",
         "trainer.fit(model, DataLoader(Data(lambda x: x), num_workers=1))",
         "a, b = accelerator.prepare(model, DataLoader(Data(lambda x: x), num_workers=1))\nlist(b)",
         "dist.init_process_group('nccl' if torch.cuda.is_available() else 'gloo')",

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.torch
 DATA = """
     import os, sys, numpy, torch
     from torch.utils.data import DataLoader, Dataset
-    TABLE = numpy.zeros(4)
+    TABLE = eval("numpy.zeros(4)")
     def hidden(value):
         return eval("value")
     class Rows(Dataset):

@@ -28,7 +28,11 @@ DATASET = """
 
 
 def losses(parent, worker):
-    write("settings.py", "SIZE = 4\nclass Options: pass\noptions = Options()\noptions.crop = 1")
+    write(
+        "settings.py",
+        "SIZE = 4\nclass Options: pass\noptions = Options()\noptions.crop = 1\n"
+        "import torch\nMEAN = torch.zeros(3)",
+    )
     body = f"global SCALE, args\n{parent}\nlist(DataLoader(Subset(Data(), [0]), num_workers=1))"
     write("train.py", in_main(body, DATASET.format(worker)))
     return [(f.id, f.severity, f.location.line) for f in diagnose_job().report.findings]
@@ -45,6 +49,8 @@ def losses(parent, worker):
         ("TABLE[library.key()] = 5", "len(TABLE)"),
         ("ORDER.append(3)", "ORDER[index]"),
         ("ORDER.extend(library.rows())", "library.tensor(ORDER)"),
+        ("settings.MEAN[:] = 5", "index - settings.MEAN"),
+        ("settings.MEAN.add_(5)", "settings.MEAN[0]"),
         ("settings.SIZE = 8", "settings.SIZE"),
         ("settings.options.crop = 8", "settings.options.crop"),
         ("Data.cache = library.load()", "self.cache[index]"),
@@ -70,6 +76,31 @@ def test_lost(parent, worker):
 def test_not_lost(parent, worker):
     write("late.py", "X = {}\nX['a'] = 1")
     assert losses(parent, worker) == []
+
+
+@pytest.mark.parametrize("start, found", [("2", 1), ("2, configure, (SIZE,)", 0)])
+def test_a_pools_initializer_can_restore_it(start, found):
+    above = (
+        "import multiprocessing\nSIZE = 1\ndef configure(size):\n    global SIZE\n    SIZE = size"
+    )
+    write(
+        "train.py",
+        in_main(
+            f"configure(5)\nmultiprocessing.Pool({start}).map(task, [1])",
+            f"{above}\ndef task(x): return SIZE",
+        ),
+    )
+    assert len(diagnose_job().report.findings) == found
+
+
+@pytest.mark.parametrize("wraps, found", [("", ["manual"]), ("@functools.wraps(f)", [])])
+def test_a_wrapper_pickles_only_under_its_functions_name(wraps, found):
+    above = (
+        f"import functools, multiprocessing\ndef timed(f):\n {wraps}\n def wrapper(): f()\n "
+        "return wrapper\n@timed\ndef work(): pass"
+    )
+    write("train.py", in_main("multiprocessing.Process(target=work).start()", above))
+    assert [finding.fix for finding in diagnose_job().report.findings] == found
 
 
 START = """

@@ -11,6 +11,12 @@ from envdoctor.render.changes import by_plan, plan_lines
 from envdoctor.render.terminal import StatusLine, show
 
 
+def _at_terminal() -> bool:
+    if not sys.stdin or not sys.stdin.isatty():
+        return False
+    return sys.platform != "win32" or sys.stderr.isatty()  # Windows calls NUL a terminal
+
+
 @dataclass(frozen=True)
 class Consent:
     yes: bool
@@ -20,7 +26,7 @@ class Consent:
 
     def __call__(self, repairs: Sequence[Repair]) -> List[Repair]:
         self.status("")
-        asking = not self.yes and bool(sys.stdin) and sys.stdin.isatty()
+        asking = not self.yes and _at_terminal()
         # Nobody can agree to a plan that went into a pipe.
         show(
             plan_lines(repairs), sys.stderr if asking and not self.stream.isatty() else self.stream

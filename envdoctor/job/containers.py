@@ -1,9 +1,11 @@
 """The builtins that build, read and change lists, dicts and namespaces."""
 
+import re
 from typing import TYPE_CHECKING, Dict, Hashable, List, Optional
 
 from envdoctor.job.expressions import TYPE_NAMES
 from envdoctor.job.values import (
+    CONTENTS,
     NONE,
     UNKNOWN,
     Call,
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 DICTS = {"dict", "collections.OrderedDict", "easydict.EasyDict", "munch.Munch", "addict.Dict"}
 NAMESPACES = {"argparse.Namespace", "types.SimpleNamespace"}
+ARRAYS = re.compile(r"(numpy|torch)\.(zeros|ones|empty|full|arange|array|tensor)")
+IN_PLACE = re.compile(r"fill|sort|(?!share_memory|requires_grad)[a-z]\w*_")
 TYPES = {kind.__name__: kind for kind in (str, int, float, bool)}
 
 
@@ -87,6 +91,12 @@ def function(reader: "Reader", name: str, call: Call) -> Optional[Value]:
         rows = zip(*(column.values for column in columns))
         pairs = (sequence([UNKNOWN, *row] if name == "enumerate" else row) for row in rows)
         return sequence(pairs, open=call.open or any(column.open for column in columns))
+    if name in ("map", "filter") and call.args:
+        for source in call.args[1:]:
+            objects.elements(source)
+        return Object(name, {"function": first})
+    if ARRAYS.fullmatch(name):
+        return Object(attrs={CONTENTS: UNKNOWN})
     if name == "len":
         objects.read_whole(first)
         return (
@@ -144,6 +154,9 @@ def _dict_method(reader: "Reader", table: Collection, name: str, call: Call) -> 
 
 
 def method(reader: "Reader", receiver: Value, name: str, call: Call) -> Optional[Value]:
+    if isinstance(receiver, Object) and CONTENTS in receiver.attrs and IN_PLACE.fullmatch(name):
+        reader.objects.set_item(receiver, UNKNOWN, UNKNOWN)
+        return receiver
     if not isinstance(receiver, Collection):
         return None
     if name == "copy":

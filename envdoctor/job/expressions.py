@@ -72,6 +72,8 @@ def compute(function: Callable[..., Any], *values: Value) -> Value:
 def operate(op: ast.AST, left: Value, right: Value) -> Value:
     if isinstance(left, Collection) and isinstance(right, Collection) and isinstance(op, ast.Add):
         return sequence([*left.values, *right.values], open=left.open or right.open)
+    if isinstance(op, ast.Add) and all(getattr(side, "cls", None) for side in (left, right)):
+        return Object("torch.utils.data.ConcatDataset", {"datasets": sequence([left, right])})
     if isinstance(op, (ast.Mult, ast.Mod)):  # on text, these can build something enormous
         sides = (*options(left), *options(right))
         if not all(isinstance(v, Const) and isinstance(v.value, (int, float)) for v in sides):
@@ -147,6 +149,10 @@ class Expressions:
 
     def Subscript(self, node: ast.Subscript, scope: Scope) -> Value:
         return self.reader.objects.item(self.of(node.value, scope), self.of(node.slice, scope))
+
+    def YieldFrom(self, node: ast.YieldFrom, scope: Scope) -> Value:
+        self.reader.objects.elements(self.of(node.value, scope))
+        return UNKNOWN
 
     def Lambda(self, node: ast.Lambda, scope: Scope) -> Value:
         return self.reader.statements.function(node, scope)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Hashable, List, Optional
 
 from envdoctor.job.expressions import compute
 from envdoctor.job.values import (
+    CONTENTS,
     UNKNOWN,
     Call,
     Choice,
@@ -49,6 +50,8 @@ class Objects:
 
     def read(self, store: Store, key: Any, name: str) -> Value:
         value = self.state.run_time.read(store, key, name, self.state.here)
+        if isinstance(value, Object) and CONTENTS in value.attrs:
+            self.state.run_time.read(value.attrs, CONTENTS, CONTENTS, self.state.here)
         return (
             either(map(_defined, options(value))) if isinstance(value, (Pending, Choice)) else value
         )
@@ -155,6 +158,8 @@ class Objects:
     def set_item(self, value: Value, key: Value, new: Optional[Value]) -> None:
         for option in options(value):
             if not isinstance(option, Collection):
+                if isinstance(option, Object) and CONTENTS in option.attrs:
+                    self.state.write(option.attrs, CONTENTS, UNKNOWN)
                 self.special(option, "__setitem__", key, new or UNKNOWN)
                 continue
             plain = isinstance(key, Const) and not isinstance(key.value, (slice, set))

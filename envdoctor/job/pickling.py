@@ -124,6 +124,8 @@ def _obstacle(reader: "Reader", value: Definition) -> Optional[str]:
     carried.update(getattr(value, "defaults", {}), **_captures(value))
     for name, captured in sorted(carried.items()):
         for part in walk(reader, name, captured, {value}):
+            if isinstance(part.value, Function) and part.value.wrapped:
+                return f"{part.route} (a function whose decorator lacks functools.wraps)"
             what = _handle(reader, part.value)
             if what and (what != MODULE or part.value is not captured):  # it can import a module
                 return f"{part.route} ({what})"

@@ -125,14 +125,14 @@ class State:
     def mark_open(self, collection: Collection) -> None:
         self.write(collection.flags, "open", NONE)
 
-    def branch(self, ways: Sequence[Callable[[], Flow]]) -> Flow:
+    def branch(self, ways: Sequence[Callable[[], Flow]], doubtful: bool = True) -> Flow:
         """Follow each way from the same state, then let every name be what any of them left."""
         where, depth = self.here, len(self.doubts)
         stores: Dict[int, Store] = {}
         results: List[Tuple[Flow, Dict[Tuple[int, Any], Optional[Value]]]] = []
         for way in ways:
             self._trails.append([])
-            self.doubts.append(where)
+            self.doubts += [where] * doubtful
             flow = way()
             del self.doubts[depth:]
             trail = self._trails.pop()

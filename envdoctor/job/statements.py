@@ -29,6 +29,12 @@ from envdoctor.knowledge.python_scopes import FunctionNode, defaults, is_main_gu
 if TYPE_CHECKING:
     from envdoctor.job.reader import Reader
 
+# What `import *` brings from a library, as far as it matters here.
+STARRED = {
+    "torch.utils.data": "DataLoader Subset ConcatDataset random_split",
+    "torchvision.transforms": "Compose Lambda",
+    "multiprocessing": "Pool Process get_context set_start_method",
+}
 EXITS = {"exit", "quit", "_exit"}
 
 
@@ -37,6 +43,7 @@ class Statements:
 
     def __init__(self, reader: "Reader") -> None:
         self.reader, self.state = reader, reader.state
+        self._counters: List[str] = []  # of the loops that are being followed
 
     def value(self, node: Optional[ast.AST], scope: Scope) -> Value:
         return self.reader.expressions.of(node, scope)
@@ -96,10 +103,18 @@ class Statements:
         for decorator in reversed(node.decorator_list):
             value = self.value(decorator, scope)
             if isinstance(defined, Function):
-                named = getattr(decorator, "id", None) or getattr(decorator, "attr", "decorator")
-                defined.decorators.add(named)
-            if not isinstance(value, External):  # it may put the thing in a registry
-                self.reader.call(value, Call([defined]), scope)
+                called = getattr(decorator, "func", decorator)
+                defined.decorators.add(getattr(called, "id", "") or getattr(called, "attr", ""))
+            if isinstance(value, External):
+                continue
+            result = self.reader.call(value, Call([defined]), scope)  # it may fill a registry
+            if (
+                isinstance(result, Function)
+                and isinstance(defined, Function)
+                and result is not defined
+            ):
+                defined.wrapped = "wraps" not in result.decorators
+                defined = result if defined.wrapped else defined
         self.bind(node.name, defined, scope)
 
     def FunctionDef(self, node: ast.FunctionDef, scope: Scope) -> None:
@@ -183,9 +198,10 @@ class Statements:
         test, was_guarded = truth(self.value(node.test, scope)), self.state.guarded
         self.state.guarded |= is_main_guard(node) and scope.module.name == "__main__"
         if test is None:
-            flow = self.state.branch(
-                [partial(self.run, b, scope) for b in (node.body, node.orelse)]
-            )
+            # A test such as `epoch % 5 == 0` comes true sooner or later.
+            counted = any(getattr(n, "id", None) in self._counters for n in ast.walk(node.test))
+            ways = [partial(self.run, body, scope) for body in (node.body, node.orelse)]
+            flow = self.state.branch(ways, doubtful=not counted)
         else:
             flow = self.run(node.body if test else node.orelse, scope)
         self.state.guarded = was_guarded
@@ -221,7 +237,12 @@ class Statements:
         return None
 
     def For(self, node: ast.For, scope: Scope) -> Flow:
-        return self._loop(node, self.reader.objects.rounds(self.value(node.iter, scope)), scope)
+        counts = getattr(getattr(node.iter, "func", None), "id", "") in ("range", "enumerate")
+        first = getattr(node.target, "elts", [node.target])[:1]
+        self._counters.append(getattr(first[0], "id", "") if counts and first else "")
+        flow = self._loop(node, self.reader.objects.rounds(self.value(node.iter, scope)), scope)
+        self._counters.pop()
+        return flow
 
     def While(self, node: ast.While, scope: Scope) -> Flow:
         if truth(self.value(node.test, scope)) is False:
@@ -283,3 +304,6 @@ class Statements:
                 for name, value in list(module.names.items()):
                     if not name.startswith("_"):
                         self.bind(name, value, scope)
+            elif isinstance(module, External):
+                for name in STARRED.get(module.name, "").split():
+                    self.bind(name, self.reader.objects.attribute(module, name), scope)

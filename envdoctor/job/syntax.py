@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
-from typing import List, Optional
+from typing import Any, List
 
 # symtable runs the parser and builds no tree. Each file's name is one line of hexadecimal.
 CHECK = """
@@ -19,30 +19,29 @@ for line in sys.stdin:
 """
 
 
+FILES_A_CHILD, MAX_CHILDREN = 20, min(4, os.cpu_count() or 1)
+
+
 class SyntaxCheck:
-    """It takes as long as all the rest of the reading, so it runs beside it in a child process."""
+    """It takes longer than all the rest of the reading, so it runs beside it in child processes."""
 
     def __init__(self) -> None:
         self._paths: List[str] = []
-        self._child: Optional[subprocess.Popen[bytes]] = None
+        self._children: List[Any] = []
 
     def add(self, path: str) -> None:
+        if len(self._children) < min(MAX_CHILDREN, 1 + len(self._paths) // FILES_A_CHILD):
+            argv, pipe = [sys.executable, "-I", "-S", "-c", CHECK], subprocess.PIPE
+            child = subprocess.Popen(argv, 0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+            self._children.append(child)
         self._paths.append(path)
-        if not self._child:
-            argv, pipe = [sys.executable, "-I", "-S", "-W", "ignore", "-c", CHECK], subprocess.PIPE
-            self._child = subprocess.Popen(
-                argv, 0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
-            )
-        with contextlib.suppress(OSError):  # it stops at the first error
-            self._child.stdin.write(os.fsencode(path).hex().encode() + b"\n")  # type: ignore[union-attr]
+        child = self._children[len(self._paths) % len(self._children)]
+        with contextlib.suppress(OSError):  # it stops at its first error
+            child.stdin.write(os.fsencode(path).hex().encode() + b"\n")
 
     def suspects(self) -> List[str]:
-        """The file that failed, or every file if the child did."""
-        if not self._child:
-            return []
-        output = self._child.communicate()[0].decode()
-        return (
-            self._paths
-            if self._child.returncode
-            else [os.fsdecode(bytes.fromhex(line)) for line in output.split()]
-        )
+        """The files that failed, or every file if a child did."""
+        lines = [line for child in self._children for line in child.communicate()[0].split()]
+        if any(child.returncode for child in self._children):
+            return self._paths
+        return [os.fsdecode(bytes.fromhex(line.decode())) for line in lines]

@@ -12,6 +12,7 @@ from envdoctor.model.findings import Location
 from envdoctor.model.job import Span
 
 MAX_OPTIONS = 8
+CONTENTS = "[...]"  # the one attribute of an Object that stands for an array or a tensor
 
 
 class Value:
@@ -107,6 +108,7 @@ class Function(Value):
     guarded: bool  # defined under the main guard, so a worker never defines it
     decorators: Set[str] = field(default_factory=set)
     owner: Optional["Class"] = None
+    wrapped: bool = False  # its name now stands for a wrapper, so pickle cannot find it
 
 
 @dataclass(eq=False)

@@ -41,7 +41,8 @@ RUNS_MAIN = {"fire.Fire", "absl.app.run", "typer.run"}
 # Library objects that keep what they are given. Of any other, reading cannot tell.
 HOLDERS = re.compile(
     r"(torch\.utils\.data|torchvision\.(transforms|datasets)|torchaudio\.datasets|albumentations|"
-    r"monai\.(transforms|data))(\.\w+)*\.[A-Z]\w*|functools\.partial|collections\.defaultdict"
+    r"monai\.(transforms|data))(\.\w+)*\.[A-Z]\w*|functools\.partial|collections\.defaultdict|"
+    r"torch\.nn\.(Sequential|ModuleList|ModuleDict)"
 )
 NEVER_PICKLES = re.compile("|".join(HANDLES))
 
@@ -82,8 +83,9 @@ class Workers:
             self.spawned = None
             return UNKNOWN
         if name in (POOL, "concurrent.futures.ProcessPoolExecutor"):
-            sent = {key: call.kwargs.get(key, NONE) for key in ("initializer", "initargs")}
-            how = self._start_method(call.kwargs.get("mp_context", NONE))
+            keys = enumerate(("initializer", "initargs"), 1 if name == POOL else 2)
+            sent = {key: call.get(position, key) for position, key in keys}
+            how = self._start_method(call.get(None if name == POOL else 1, "mp_context"))
             self._hand_over(Handover("Pool", state.here, how), sent)
             return Object(POOL, made_at=state.here, native=(how, sent))
         if name in RUNS_MAIN and isinstance(call.get(0, ""), Function):

@@ -43,6 +43,13 @@ def _parsed(path: Optional[str]) -> Tuple[ast.Module, List[str]]:
 def _assignment(record: Record) -> Place:
     """Where a class, or the attribute that holds the thing, is written."""
     for path, name in record.get("classes", ()):
+        made = (
+            n
+            for n, text in enumerate(_parsed(path)[1], 1)
+            if re.search(rf"(tuple|Tuple|Enum|type|dataclass)\(\W*{re.escape(name)}\W", text)
+        )
+        for line in made if record.get("kind") == "class" else ():
+            return path, line
         classes = (
             n for n in ast.walk(_parsed(path)[0]) if isinstance(n, ast.ClassDef) and n.name == name
         )
