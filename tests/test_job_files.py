@@ -8,6 +8,7 @@ import pytest
 
 from envdoctor.job.launch import parse_launch
 from envdoctor.model.errors import UsageError
+from envdoctor.model.job import Failure, Rehearsal
 from envdoctor.model.python import Interpreter
 from tests.helpers import write
 from tests.reading import diagnose_job
@@ -218,3 +219,11 @@ def test_a_patched_standard_library_is_found():
     facts = [Interpreter("python", stdlib="lib")]
     (finding,) = diagnose_job(only=("workers.stdlib-patched",), facts=facts).report.findings
     assert (finding.severity, finding.location.line) == ("warning", 3)
+
+
+def test_a_fork_fault_that_spawn_cures_is_an_unsafe_fix():
+    write("train.py", 'import multiprocessing as mp\n\nif __name__ == "__main__":\n    main()\n')
+    seen = Rehearsal(fork_fault=Failure("hangs, and a spawned one does not", None))
+    plan = diagnose_job(platform="linux", facts=[seen]).repairs[0].plan
+    assert plan.safety == "unsafe"
+    assert plan.steps[0].after.endswith(b'    mp.set_start_method("spawn")\n    main()\n')

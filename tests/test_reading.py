@@ -168,3 +168,9 @@ def test_a_syntax_error_in_a_function_that_is_never_called_is_unknown():
     write("helpers.py", "def unused():\n    print 'hello'\n")
     write("train.py", "import helpers")
     assert diagnose_job().report.verdict == "unknown"
+
+
+def test_a_config_that_cannot_be_parsed_is_unknown():
+    write("c.json", '{"workers": 2,}')
+    write("train.py", "import json\njson.load(open('c.json'))")
+    assert diagnose_job().report.unanswered[0].reason.startswith("c.json cannot be parsed")

@@ -86,7 +86,8 @@ def _rows(facts: Facts) -> Iterator[Row]:
         yield Row("NCCL", "available" if nccl.available else "not available", nccl.reason)
     if launch:
         seen = facts.gathered(Rehearsal)
-        done = f"rehearsed as far as {seen.reached or 'a fault'}" if seen else "read, not run"
+        how_far = f"as far as {seen.reached}" if seen and seen.reached else "and made no batch"
+        done = f"rehearsed {how_far}" if seen else "read, not run"
         yield Row("Job", launch.script or launch.module or launch.words[0], done)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Tuple
 from envdoctor.job.project import read_bytes
 from envdoctor.job.values import UNKNOWN, Call, Const, Object, Value, abstract
 from envdoctor.model.errors import Unknown
-from envdoctor.model.text import decode_config, parse_toml, parse_yaml
+from envdoctor.model.text import decode_config, parse_toml, parse_yaml, shown_path
 
 if TYPE_CHECKING:
     from envdoctor.job.reader import Reader
@@ -55,7 +55,11 @@ def load(reader: "Reader", name: str, parse: Callable[[str], Any]) -> Value:
         if len(text) > MAX_CONFIG:  # annotations and vocabularies are data, not settings
             return UNKNOWN
         return abstract(parse(text), leaf)
-    except (Unknown, ValueError, RecursionError):
+    except Unknown:  # the job may write it first
+        return UNKNOWN
+    except (ValueError, RecursionError) as error:
+        if not reader.state.catching:
+            reader.state.noticed.gaps.append(f"{shown_path(full)} cannot be parsed: {error}")
         return UNKNOWN
 
 

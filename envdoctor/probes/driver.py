@@ -90,7 +90,10 @@ def gpu_memory(usable: UsableGpus, nvml: Optional[Nvml], target: Target, facts: 
         card = cards.get(gpu.uuid)
         # A MIG slice has its parent's UUID, and a fraction of its memory.
         if card and card.total and card.free is not None and gpu.total > 0.75 * card.total:
-            found.append(Headroom(gpu, card.free, card.processes))
+            # What a gate's caller already holds is the job's own.
+            own = sum(p.used or 0 for p in card.processes if p.pid == os.getpid())
+            others = tuple(p for p in card.processes if p.pid != os.getpid())
+            found.append(Headroom(gpu, card.free + own, others))
         elif gpu.index < target.gpus:
             runtime = facts.optional(TorchRuntime) or TorchRuntime()
             free = next((k.free for k in runtime.kernels if k.index == gpu.index), None)
