@@ -180,8 +180,8 @@ def run_worker(
 ) -> Answer:
     """Run a module of worker/. With on_stage, the time limit is for each stage."""
     # -B, because a check changes nothing. No -I: the worker must see what training would see.
-    python = [sys.executable, "-E"] if own_interpreter else [target.python]
-    boot = [*python, "-B", str(WORKERS / "boot.py"), name]
+    python = sys.executable if own_interpreter else target.python
+    boot = [python, "-B", str(WORKERS / "boot.py"), name]
     with tempfile.TemporaryDirectory(prefix="envdoctor-") as folder:
         answers, seen = Path(folder, "answers"), 0
         answers.touch()
