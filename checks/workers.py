@@ -167,7 +167,11 @@ def fork_unsafe(rehearsal: Rehearsal) -> Iterator[Finding]:
         yield error(
             "A forked worker fails, because the parent has already used "
             f"{'CUDA' if cuda else 'threads'}.",
-            evidence=[f"the worker {fault.text}", None if cuda else "OpenMP is the usual cause"],
+            evidence=[
+                f"the worker {fault.text}",
+                *fault.evidence,
+                None if cuda else "OpenMP is the usual cause",
+            ],
             remedy="Keep the worker's tensors on the CPU, and move each batch in the training loop."
             if cuda
             else 'Start workers with spawn: call multiprocessing.set_start_method("spawn") first.',

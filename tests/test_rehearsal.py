@@ -81,7 +81,7 @@ def test_it_measures_a_large_copy_and_takes_random_data_for_no_fault():
 def test_it_sees_openmp_hang_after_a_fork():
     shutil.copy(ROOT / "tests/jobs/j16.py", "train.py")
     found = only_finding(rehearse(platform="linux", timeout=30))
-    assert (found["id"], found["location"]["file"]) == ("workers.fork-unsafe", "train.py")
+    assert (found["id"], found["location"]["line"]) == ("workers.fork-unsafe", line_of(".start()"))
 
 
 def test_it_sees_cuda_after_a_fork(machine):

@@ -31,7 +31,7 @@ HF_TRAINER = "transformers.Trainer"
 def ranks_of(state: State, count: Value, what: str) -> Optional[Ranks]:
     if not isinstance(count, Const) or type(count.value) is not int or state.doubts:
         return None
-    return Ranks(count.value, what, count.file or state.here, editable=bool(count.file))
+    return Ranks(count.value, what, count.file or state.here)
 
 
 def lightning_loaders(reader: "Reader", module: Value) -> List[Value]:

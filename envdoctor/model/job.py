@@ -118,7 +118,6 @@ class Ranks:
     count: int
     what: str
     location: Location
-    editable: bool  # the number is written on that line
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,6 @@ class Interpreter:
     start_method: str = "fork"
     abi: str = "cp311"
     libc: Optional[MajorMinor] = None  # glibc
-    bits: int = 64
     torch_origin: Optional[str] = None  # the file that `import torch` would run
 
     @property

@@ -134,9 +134,11 @@ def _run(launch: Launch, target: Target, timeout: float, **settings: object) -> 
         str(settings["method"]),
     )
     if watch.fork_trouble:
+        forked_at = located(answer.last("started")["place"]) or place
+        where = (f"it stopped at {place}",) if place else ()
         return replace(
             seen,
-            fork_fault=Failure(watch.fork_trouble, place),
+            fork_fault=Failure(watch.fork_trouble, forked_at, where),
             unfinished=f"a forked process {watch.fork_trouble}",
         )
     if answer.all("stop"):

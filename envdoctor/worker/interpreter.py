@@ -42,7 +42,6 @@ def main(send: Send, arguments: Dict[str, Any]) -> None:
         "stdlib": sysconfig.get_path("stdlib"),
         "abi": f"cp{sys.version_info[0]}{sys.version_info[1]}{free_threaded}",
         "libc": glibc(),
-        "bits": 64 if sys.maxsize > 2**32 else 32,
     }
     sys.path[:0] = arguments["script_folder"]
     spec = importlib.util.find_spec("torch")

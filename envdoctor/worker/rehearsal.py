@@ -92,7 +92,7 @@ def _watch_processes() -> None:
         if not getattr(_inside, "loader", False) and not hasattr(child, "envdoctor_trial"):
             method = child._start_method or multiprocessing.get_start_method()
             child.envdoctor_origin = method, innermost()
-            send("started", method=method)
+            send("started", method=method, place=innermost())
         real(child)
 
     @wrap(process.BaseProcess, "_bootstrap")
