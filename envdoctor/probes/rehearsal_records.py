@@ -134,8 +134,11 @@ def _lost(lost: Record, handover: Handover, script: Optional[str]) -> LostState:
 
 
 def _handovers(records: Sequence[Record], method: str) -> Iterator[Tuple[Record, Handover]]:
+    started = NOWHERE  # a pool pickles in a thread of its own, which has no line of the job's
     for record in records:
-        if record["event"] == "loader":
+        if record["event"] == "started":
+            started = located(record["place"]) or started
+        elif record["event"] == "loader":
             what, condition = f"DataLoader(num_workers={record['workers']})", "this loader is used"
             yield (
                 record,
@@ -148,7 +151,7 @@ def _handovers(records: Sequence[Record], method: str) -> Iterator[Tuple[Record,
             )
         elif record["event"] == "process":
             how = "any" if record["what"] == "Pool" else "spawn" if method == "fork" else method
-            yield record, Handover(record["what"], located(record["place"]) or NOWHERE, how)
+            yield record, Handover(record["what"], located(record["place"]) or started, how)
 
 
 def _unguarded(record: Record, method: str) -> Unguarded:

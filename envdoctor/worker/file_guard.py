@@ -87,15 +87,14 @@ class FileGuard:
     def _builtin_open(
         self, real: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any
     ) -> Any:
-        if kwargs.get("opener"):  # it goes on to os.open
-            return real(file, mode, *args, **kwargs)
         writing = set(mode) & set("wax+")
         path = self.for_writing(file, "w" not in mode) if writing else self.for_reading(file)
         return real(path, mode, *args, **kwargs)
 
     def _os_open(self, real: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        if flags & WRITING and kwargs.get("dir_fd") is None:
-            path = self.for_writing(path, not flags & os.O_TRUNC)
+        if kwargs.get("dir_fd") is None:
+            keep = not flags & os.O_TRUNC
+            path = self.for_writing(path, keep) if flags & WRITING else self.for_reading(path)
         return real(path, flags, *args, **kwargs)
 
     def _remove(self, real: Any, path: Any, *args: Any, **kwargs: Any) -> None:
@@ -147,15 +146,13 @@ class FileGuard:
 
     def _backstop(self, event: str, args: Any) -> None:
         """For code that took hold of the real functions before they were replaced."""
-        writes = (
-            event == "open"
-            and args[2] & WRITING
-            and not os.path.isdir(args[0] if not isinstance(args[0], int) else "")
-        )
-        if (writes and self.is_old(args[0])) or (
-            event == "os.remove" and args[1] in (None, -1) and self.is_old(args[0], False)
-        ):
-            raise PermissionError(f"envdoctor's rehearsal does not let the job change {args[0]}")
+        if event == "open":
+            changed = [args[0]] if args[2] & WRITING else []
+        else:
+            changed = {"os.remove": args[:1], "os.rename": args[:2]}.get(event, [])
+        for path in changed:
+            if self.is_old(path, follow=event == "open") and not os.path.isdir(path):
+                raise PermissionError(f"envdoctor's rehearsal does not let the job change {path}")
 
     def redirect(
         self, owner: Any, name: str, position: int, keyword: str, keep_content: bool = False
@@ -192,6 +189,13 @@ class FileGuard:
         for name, guard in guards.items():
             setattr(os, name, Replacement(getattr(os, name), guard))  # type: ignore[arg-type]
         builtins.open = io.open = Replacement(builtins.open, self._builtin_open)
+        # Until Python 3.11, pathlib keeps its own references to these functions.
+        accessor: Any = getattr(sys.modules.get("pathlib"), "_NormalAccessor", object)
+        for name, kept in list(vars(accessor).items()):
+            replaced = (getattr(module, getattr(kept, "__name__", ""), None) for module in (os, io))
+            for replacement in replaced:
+                if isinstance(replacement, Replacement) and replacement._real is kept:
+                    setattr(accessor, name, replacement)
         start = subprocess.Popen.__init__
 
         def harmless(process: Any, args: Any, *more: Any, **options: Any) -> None:
