@@ -23,15 +23,11 @@ from envdoctor.job.values import (
     options,
 )
 from envdoctor.model.job import Compilation, NcclRequest
+from envdoctor.model.settings import PLATFORM_NAMES
 
 if TYPE_CHECKING:
     from envdoctor.job.reader import Reader
 
-PLATFORM_NAMES = {
-    "linux": ("linux", "posix", "Linux"),
-    "macos": ("darwin", "posix", "Darwin"),
-    "windows": ("win32", "nt", "Windows"),
-}
 PURE: Dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (int, float, bool, min, max, abs)},
     **{f"os.path.{n}": getattr(os.path, n) for n in ("join", "dirname", "basename", "splitext")},

@@ -277,6 +277,7 @@ class Workers:
         ) as worker:
             state.guarded = True
             work()
+        captured = read_by_local_code(parts) if worker.losses else set()
         for loss in worker.losses.values():
             maybe = handover.condition or (
                 None if loss.certain else f"line {loss.set_at.line} changes it"
@@ -288,7 +289,5 @@ class Workers:
                 finds = f"finds {loss.on_import.value!r}"
             evidence = f"a worker reads it at {loss.read_at}, and {finds}"
             here = replace(handover, condition=maybe)
-            lost = LostState(
-                loss.name, loss.set_at, here, evidence, loss.name in read_by_local_code(parts)
-            )
+            lost = LostState(loss.name, loss.set_at, here, evidence, loss.name in captured)
             noticed.lost.setdefault(loss.set_at, lost)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Mapping, NamedTuple, Optional, Tuple
 
+from envdoctor.model.errors import Unknown
 from envdoctor.model.findings import Location
 
 
@@ -24,6 +25,12 @@ class Launch:
     cwd: Optional[str] = None  # where a launch file goes before it trains
     file: Optional[Location] = None  # the launch file's line that trains
     problem: Optional[str] = None  # why the launcher is unknown
+
+    def require_readable(self) -> None:
+        if self.launcher == "unknown":
+            raise Unknown(
+                self.problem or f"{self.words[0]} is not a launcher that envdoctor can read"
+            )
 
     @property
     def distributed(self) -> bool:

@@ -4,7 +4,13 @@ from dataclasses import dataclass, field
 from typing import Mapping, Optional, Tuple
 
 DEFAULT_TIMEOUT = 60.0
-PLATFORMS = ("linux", "macos", "windows")
+# What sys.platform, os.name and platform.system() say on each.
+PLATFORM_NAMES = {
+    "linux": ("linux", "posix", "Linux"),
+    "macos": ("darwin", "posix", "Darwin"),
+    "windows": ("win32", "nt", "Windows"),
+}
+PLATFORMS = tuple(PLATFORM_NAMES)
 
 
 @dataclass(frozen=True)

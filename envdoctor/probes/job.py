@@ -6,7 +6,7 @@ from typing import Optional
 
 from envdoctor.job.launch import parse_launch
 from envdoctor.model.declarations import fact
-from envdoctor.model.errors import NotApplicable, Unknown
+from envdoctor.model.errors import NotApplicable
 from envdoctor.model.job import (
     Compilation,
     Compilers,
@@ -50,10 +50,7 @@ def source_reading(
     from envdoctor.job.reading import read_job
     from envdoctor.job.state import World
 
-    if launch.launcher == "unknown":
-        raise Unknown(
-            launch.problem or f"{launch.words[0]} is not a launcher that envdoctor can read"
-        )
+    launch.require_readable()
 
     def count_gpus() -> int:
         usable = facts.optional(UsableGpus)

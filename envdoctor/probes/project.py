@@ -12,7 +12,7 @@ from envdoctor.model.errors import UsageError
 from envdoctor.model.findings import Location
 from envdoctor.model.job import Launch, Pin, Pins, StdlibPatches
 from envdoctor.model.python import Interpreter
-from envdoctor.model.settings import Target
+from envdoctor.model.settings import PLATFORM_NAMES, Target
 from envdoctor.model.text import shown_path, split_lines
 from envdoctor.probes.host import read_text
 
@@ -28,12 +28,8 @@ OTHER_PICKLER = re.compile(r"\s*(import|from)\s[^#]*\b(dill|cloudpickle)\b")
 def _applies(marker: str, target: Target, interpreter: Interpreter) -> bool:
     from packaging.markers import Marker
 
-    names = {
-        "linux": ("linux", "Linux"),
-        "windows": ("win32", "Windows"),
-        "macos": ("darwin", "Darwin"),
-    }
-    environment = dict(zip(("sys_platform", "platform_system"), names[target.platform]))
+    sys_platform, _, system = PLATFORM_NAMES[target.platform]
+    environment = {"sys_platform": sys_platform, "platform_system": system}
     environment.update(
         python_version=str(interpreter.release), python_full_version=interpreter.version
     )

@@ -158,10 +158,7 @@ def rehearsal(
 ) -> Rehearsal:
     if not settings.rehearse:
         raise NotApplicable("only --rehearse runs the job")
-    if launch.launcher == "unknown":
-        raise Unknown(
-            launch.problem or f"{launch.words[0]} is not a launcher that envdoctor can read"
-        )
+    launch.require_readable()
     source = facts.optional(SourceReading)
     loaders = source.here.loaders if source else ()
     idle = {place for place, busy in loaders if not busy} - {
