@@ -39,3 +39,9 @@ def test_the_job_runs_to_its_fault_and_every_file_is_as_it_was():
     assert result.ids() == ["workers.unpicklable"], result
     assert result.json["findings"][0]["location"] == {"file": "train.py", "line": last_line}
     assert fingerprint(".") == start
+
+
+def test_a_crash_is_placed_in_the_jobs_file_whatever_that_is_called():
+    write("worker.py", "import os\nos.abort()")
+    result = envdoctor("check", "--only", "job", "--rehearse", "--", sys.executable, "worker.py")
+    assert result.finding("job.own-error")["location"] == {"file": "worker.py", "line": 2}

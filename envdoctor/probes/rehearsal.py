@@ -125,7 +125,8 @@ def _run(launch: Launch, target: Target, timeout: float, **settings: object) -> 
     own = (
         frame
         for frame in frames
-        if not re.search(r"-packages|[/\\]lib[/\\]python|worker", frame[0])
+        if not frame[0].startswith(str(WORKERS))
+        and not re.search(r"-packages|[/\\]lib[/\\]python", frame[0])
     )
     place = next((located([file, int(line)]) for file, line in own), None)
     seen = rehearsal_from(
