@@ -83,8 +83,7 @@ class Run:
         """Run a command without envdoctor. With a sign, stop it once it has printed that."""
         with tempfile.NamedTemporaryFile("w+", errors="replace") as output:
             process = subprocess.Popen(
-                line,
-                shell=True,
+                [*shlex.split(self.options.wrapper), "sh", "-c", line],
                 cwd=self.cwd,
                 env=self.activated(self.python),
                 stdin=subprocess.DEVNULL,
@@ -163,6 +162,7 @@ def main():
     parser.add_argument("--gpus", type=int, default=0)
     parser.add_argument("--timeout", type=float, default=60)
     parser.add_argument("--no-bench", action="store_true", help="leave out fix's closing benchmark")
+    parser.add_argument("--wrapper", default="", help="a sandbox for the project's own commands")
     parser.add_argument("--logs", type=Path, help="a folder for each case's output")
     options, rows = parser.parse_args(), []
     for case in json.loads(options.cases.read_text()):
