@@ -22,7 +22,7 @@ from envdoctor.plugin.declarations import fact
 from envdoctor.probes.conda_records import conda_records
 from envdoctor.probes.metadata import torch_pin_of
 from envdoctor.probes.pixi import manifest_of
-from envdoctor.process.programs import on_path
+from envdoctor.process.programs import on_path, own_uv
 
 CONDA_NAMES = ("pytorch", "pytorch-cpu", "pytorch-gpu", "cpuonly", *COMPANIONS)
 
@@ -86,6 +86,9 @@ def _pip_or_uv(
         return Installer(InstallerKind.PIP, own_pip, site)
     command = (python, "-m", "pip", "install")
     if not has_pip:
+        uv = own_uv()
+        if uv:
+            return Installer(InstallerKind.UV, (uv, "pip", "install", "--python", python), site)
         obstacle = "this environment has no pip, and uv is not on PATH"
         return Installer(InstallerKind.PIP, command, site, obstacle)
     if user_site and not interpreter.virtual and not _writable(site):

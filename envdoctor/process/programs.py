@@ -14,3 +14,13 @@ def on_path(name: str, search: Optional[str]) -> Optional[str]:
     endings = [""] if os.path.splitext(name)[1].lower() == ".exe" else [".exe", ".bat", ".cmd"]
     paths = (os.path.join(folder, name + end) for folder in folders if folder for end in endings)
     return next(filter(os.path.isfile, paths), None)
+
+
+def own_uv() -> Optional[str]:
+    """Return the uv that is installed with envdoctor, whether or not it is on PATH."""
+    try:
+        from uv import find_uv_bin
+
+        return str(find_uv_bin())
+    except (ImportError, FileNotFoundError):
+        return None
