@@ -82,9 +82,10 @@ def _first_plan(proposal: Proposal, settings: Settings) -> Plan:
     plan = _plan(proposal.setup, "")
     tried = "the job's first step" if settings.rehearse else "the job's imports"
     text = (
-        f"Before that, try {tried} with these in a sandbox. If that fails, try other versions, "
-        "which may download up to three other builds of torch, and show the plan again. Write "
-        f"those that work to {shown_path(str(proposal.setup.handover.lock_file))}"
+        f"Before anything is changed, try {tried} with these in a sandbox. If that fails, try "
+        "other versions and show the plan again. That may download up to three other builds of "
+        "torch. Write the versions that work to "
+        + shown_path(str(proposal.setup.handover.lock_file))
     )
     return plan.replace(steps=(*plan.steps, TryFirst(text, settle)))
 

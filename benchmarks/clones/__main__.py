@@ -122,7 +122,9 @@ class Run:
         ready = report.get("verdict") == "ready"
         trains = steps if can_step else ready and self.succeeds(case["command"])
         lock = bool(first.get("lock_file")) and self.lock_installs(first["lock_file"])
-        undone = all(self.call(*ENVDOCTOR, "undo", env=self.env).returncode == 0 for _ in range(2))
+        undos = [self.call(*ENVDOCTOR, "undo", env=self.env) for _ in range(2)]
+        left = made & listing(self.project, self.empty)
+        self.log += f"\n$ envdoctor undo\n{undos[0].stdout[-2000:]}\nLeft: {sorted(left)[:10]}"
         return {
             "repo": case["repo"],
             "verdict": report.get("verdict", "crashed"),
@@ -130,7 +132,7 @@ class Run:
             "step": steps,
             "falsely_ready": ready and not (imports and trains),
             "lock": lock,
-            "undone": undone and not made & listing(self.project, self.empty),
+            "undone": not left and not any(each.returncode for each in undos),
             "seconds": round(self.seconds),
             "cpu_seconds": round(self.cpu),
         }

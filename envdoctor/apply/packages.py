@@ -46,6 +46,7 @@ class ChangePackages(Change):
     reinstall: bool = False  # install them even if present, and without their dependencies
     overwrites: Tuple[str, ...] = ()  # other packages that have a file in common with the new ones
     variables: Tuple[Tuple[str, str], ...] = ()  # for the installer, such as a proxy
+    about: str = ""  # the packages in words, for a list that is too long to show as a command
     NOT_SHOWN = ("variables",)
 
     def _argv(self) -> List[str]:
@@ -70,6 +71,10 @@ class ChangePackages(Change):
 
     def preview(self) -> Preview:
         verb = "Remove" if self.remove else "Reinstall" if self.reinstall else "Install"
+        if self.about:
+            return Preview(
+                "change-packages", f"{verb} {self.about}", None, None, self.download_bytes
+            )
         description = f"{verb} {', '.join(self.requirements)} with {self.installer.kind}"
         command = self.shell.command(self._argv())
         return Preview("change-packages", description, None, command, self.download_bytes)

@@ -1,17 +1,18 @@
 """Turns an idea of an environment into a Python, a torch and a whole set of releases."""
 
+import collections
 import contextlib
 import itertools
 from datetime import date
 from pathlib import Path
-from typing import Dict, FrozenSet, Iterator, List, Mapping, Optional, Sequence, Set, Tuple
+from typing import Dict, FrozenSet, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 from msgspec import field
 
 from envdoctor.clone import eras
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import NEVER_BUILT, Catalogue, Release, Releases
-from envdoctor.clone.resolver import Resolver, Solution, Terms
+from envdoctor.clone.resolver import Findings, Resolver, Solution, Terms
 from envdoctor.clone.torches import Torches
 from envdoctor.clone.wants import Need, Want, Wants
 from envdoctor.knowledge.torch_builds import (
@@ -26,7 +27,7 @@ from envdoctor.model.python import Wheel
 from envdoctor.model.record import Record
 from envdoctor.model.units import MajorMinor
 from envdoctor.packages.cure import BUDGET_IN_TIMEOUTS
-from envdoctor.packages.uv import Runner, direct_runner
+from envdoctor.packages.uv import BuildSandbox, direct_runner
 
 MOST_PYTHONS = 4  # that are compared for one idea
 TOOLS = ("pip", "setuptools", "wheel")  # an environment comes with them, so nobody chose them
@@ -98,22 +99,38 @@ class Candidates:
 
     def __init__(self, project: Project, torches: Torches, folder: Path) -> None:
         self._project, self._torches, self._folder = project, torches, folder
-        self._unbuildable: Dict[MajorMinor, Set[Tuple[str, str]]] = {}
-        self.builder: Optional[Tuple[Path, Runner]] = None  # the sandbox, if archives may be built
+        self._findings: Dict[MajorMinor, Findings] = collections.defaultdict(Findings)
+        self.sandbox: Optional[BuildSandbox] = None  # None if no archive may be built
         self.uses_named_indexes = False
 
+    def findings(self, python: MajorMinor) -> Findings:
+        return self._findings[python]
+
+    def builds(self, python: MajorMinor, is_hasty: bool = False) -> Optional[Releases]:
+        """Return the index with its source archives, if those may be built."""
+        project, sandbox = self._project, self.sandbox
+        if not sandbox:
+            return None
+        runner = sandbox.runner((1 if is_hasty else BUDGET_IN_TIMEOUTS) * project.settings.timeout)
+        interpreter = project.pythons.interpreter(python)
+        return Releases(sandbox.folder, interpreter, project.index_settings, runner, NEVER_BUILT)
+
     def index(self, python: MajorMinor) -> Catalogue:
-        project, sources = self._project, None
+        project = self._project
         interpreter, settings = project.pythons.interpreter(python), project.index_settings
         runner = direct_runner(self._folder, BUDGET_IN_TIMEOUTS * project.settings.timeout)
         wheels = Releases(self._folder, interpreter, settings, runner, [":all:"])
-        if self.builder:
-            sources = Releases(self.builder[0], interpreter, settings, self.builder[1], NEVER_BUILT)
-        return Catalogue(wheels, sources, project.answers.setdefault(python, {}))
+        answers = project.answers.setdefault(python, {})
+        return Catalogue(wheels, self.builds(python), answers, self._findings[python].metadata)
 
-    def refuse(self, python: MajorMinor, release: Release) -> None:
+    def refuse(self, candidate: Candidate, release: Release) -> None:
         """Rule out a release that could not be built or installed."""
-        self._unbuildable.setdefault(python, set()).add((release.name, release.version))
+        findings, want = self._findings[candidate.python], candidate.wants.get(release.name)
+        is_unused = want and want.need == Need.IF_POSSIBLE and not release.has_wheel
+        if is_unused and release.name not in findings.not_worth_building:
+            findings.not_worth_building.add(release.name)
+        else:
+            findings.unbuildable.add((release.name, release.version))
 
     def _wants(self, idea: Idea, python: MajorMinor) -> Wants:
         wants = self._project.wants(python)
@@ -126,8 +143,30 @@ class Candidates:
     def _can_ask_for(self, want: Want, idea: Idea) -> bool:
         """What the project takes from a URL or a folder is never looked for on an index."""
         was_shown = want.name not in idea.added or self._project.settings.unsafe
-        allowed = want.address and self.uses_named_indexes and self.builder and was_shown
+        allowed = want.address and self.uses_named_indexes and self.sandbox and was_shown
         return want.address is None or bool(allowed and want.need == Need.ESSENTIAL)
+
+    def _of_its_own_time(self, day: date, python: MajorMinor, wants: Wants) -> Dict[str, date]:
+        """Return cutoffs for a project that is older than the Python.
+
+        Compiled packages have to be as new as the Python. A library that is pure Python need not
+        be, and its interface is likelier to match the code if it is not.
+        """
+        floor, index = eras.wheels_since(python), self.index(python)
+        cutoffs: Dict[str, date] = {}
+        if day > floor - eras.YEAR / 4:
+            return cutoffs
+        if day < eras.NUMPY_WITH_ALIASES < floor < eras.NUMPY_WITH_ALIASES + eras.YEAR:
+            cutoffs["numpy"] = eras.NUMPY_WITH_ALIASES
+        for name, want in wants.items():
+            is_free = want.need == Need.ESSENTIAL and not want.exact and not want.address
+            if is_free and name not in (*NEVER_BUILT, *TOOLS):
+                asked = name + want.specifier
+                found = index.of_wheels([asked], "--no-deps", f"--exclude-newer={day}").releases
+                published = found and found[name].day
+                if published and published > day - 2 * eras.YEAR:
+                    cutoffs[name] = day
+        return cutoffs
 
     def _terms(
         self, idea: Idea, python: MajorMinor, wants: Wants, wheels: Sequence[Wheel]
@@ -147,8 +186,13 @@ class Candidates:
             tuple(map(self._torches.requirement, wheels)),
             limits,
             None if is_recent else day,
-            {**self._torches.cutoffs(wheels, day, self.index(python)), **idea.cutoffs},
+            {
+                **self._of_its_own_time(idea.cutoff or idea.day, python, others),
+                **self._torches.cutoffs(wheels, day, self.index(python)),
+                **idea.cutoffs,
+            },
             {each.name: each.version for each in kept if each.name not in (*TOOLS, *idea.cutoffs)},
+            builds_unused=project.settings.unsafe,
         )
 
     def _solved(
@@ -158,8 +202,7 @@ class Candidates:
         terms = self._terms(idea, python, _without_pins(wants, idea), wheels).replace(
             options=options
         )
-        unbuildable = self._unbuildable.setdefault(python, set())
-        solution = Resolver(self.index(python), terms, python, unbuildable).solve()
+        solution = Resolver(self.index(python), terms, python, self._findings[python]).solve()
         if not solution:
             return None
         releases = {**solution.releases}

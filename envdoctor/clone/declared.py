@@ -11,7 +11,7 @@ from envdoctor.job.launch.file import read_settings
 from envdoctor.job.requirement_files.folder import CONDA_FILES, OTHER_FILE, PIP_FILES
 from envdoctor.job.requirement_files.locks import LOCK_FILES, lock_entries
 from envdoctor.job.requirement_files.reader import Reader
-from envdoctor.job.requirement_files.readme import readme_entries
+from envdoctor.job.requirement_files.readme import listed_names, readme_entries
 from envdoctor.job.requirements import folders_upwards, marker_environment, requirements_for
 from envdoctor.knowledge.torch_builds import OFFICIAL_INDEX
 from envdoctor.model.errors import Unknown, UsageError
@@ -142,6 +142,8 @@ def declared_for(launch: Launch, target: Target, interpreter: Interpreter) -> De
         mentioned += _leniently(reader.of_entries(readme_entries(text_of(path)), path))
     for path in others:
         mentioned += _leniently(reader.read(path))
+    for path in readmes:
+        mentioned += _leniently(reader.of_entries(listed_names(text_of(path)), path))
     files = list(dict.fromkeys((*others, *places, *(folder / n for n in PIP_FILES), *readmes)))
     indexes: Dict[str, NamedIndex] = {}
     for index in (index for path in files for index in _indexes_in(path)):

@@ -17,6 +17,7 @@ _TORCH = {
     "2.10": (2026, 1), "2.11": (2026, 3), "2.12": (2026, 5), "2.13": (2026, 7), "2.14": (2026, 9),
 }  # fmt: skip
 TORCH_DATES = {MajorMinor.parse(series): date(*month, 28) for series, month in _TORCH.items()}
+NUMPY_WITH_ALIASES = date(2022, 12, 1)  # the next release removed np.float and np.int
 OLDEST_PYTHON = MajorMinor(3, 6)  # envdoctor's workers need it
 OLDEST_GUESSED_PYTHON = MajorMinor(3, 8)  # an older one is chosen only if a pin or a trial asks
 

@@ -78,10 +78,14 @@ def lock_text(
     ]
     for option, _, url in (each.partition("=") for each in candidate.options):
         lines += [f"{option} {_without_login(url)}"] if "://" in url else []
+    later = []
     for name, version in sorted(versions.items()):
         release = releases.get(name)
+        line = f"{name}=={version}"
         if release and release.address and release.version == version:
-            lines.append(f"{name} @ {_without_login(release.address)}")
+            line = f"{name} @ {_without_login(release.address)}"
+        if release and not release.is_isolated:  # its line would make the whole file fail
+            later.append(f'# Then build this one: pip install --no-build-isolation "{line}"')
         elif release or name not in others:
-            lines.append(f"{name}=={version}")
-    return "\n".join((*lines, *_own_lines(project, candidate))) + "\n"
+            lines.append(line)
+    return "\n".join((*lines, *later, *_own_lines(project, candidate))) + "\n"

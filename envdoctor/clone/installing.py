@@ -2,14 +2,20 @@
 
 import os
 from pathlib import Path
-from typing import List, Optional, Sequence, Tuple
+from typing import Iterator, List, Optional, Sequence, Tuple
 
-from envdoctor.apply.environments import PATHS_FILE, MakeEnvironment, paths_text, python_in
-from envdoctor.apply.files import EditFile
+from envdoctor.apply.environments import (
+    PATHS_FILE,
+    AddPaths,
+    MakeEnvironment,
+    paths_text,
+    python_in,
+)
 from envdoctor.apply.packages import ChangePackages
 from envdoctor.clone.candidates import Candidate
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import Release
+from envdoctor.clone.wants import Need
 from envdoctor.model.plans import Step
 from envdoctor.model.python import Installer, InstallerKind
 from envdoctor.model.units import count
@@ -55,6 +61,17 @@ class Installing:
     def _requirements(self, releases: Sequence[Release]) -> Tuple[str, ...]:
         return tuple(map(self._requirement, releases))
 
+    def _in_words(self, releases: Sequence[Release]) -> str:
+        """Name torch first, then what the project asks for, and then the rest."""
+        wants = self._candidate.wants
+        asked: List[str] = []
+        others: List[str] = []
+        for each in sorted(releases, key=lambda each: each.name != "torch"):
+            is_asked = each.name in wants and wants[each.name].need != Need.IF_REQUIRED
+            (asked if is_asked else others).append(f"{each.name} {each.version}")
+        rest = f". These need {len(others)} more: {', '.join(others)}" if asked and others else ""
+        return f"{count(len(releases), 'package')}: {', '.join(asked or others)}{rest}"
+
     def environment(self, folder: str, fetches: bool = False) -> MakeEnvironment:
         """With fetches, an interpreter that is only in the scratch folder is fetched again."""
         pythons, version = self._project.pythons, self._candidate.python
@@ -70,10 +87,9 @@ class Installing:
         install = (uv, "pip", "install", "--python", python_in(folder), *self._options)
         commands.append((*install, *self._requirements(self._releases)))
         source = f"from {base}" if base and not fetched else "which uv or conda fetches"
-        names = ", ".join(f"{each.name} {each.version}" for each in self._releases)
         return MakeEnvironment(
             folder,
-            f"Python {version} ({source}) and {count(len(self._releases), 'package')}: {names}",
+            f"Python {version} ({source}) and {self._in_words(self._releases)}",
             tuple(commands),
             # Without its own pip, `pip install` in this environment would run another Python's.
             (*install, "pip") if fetches else (),
@@ -81,6 +97,14 @@ class Installing:
             variables,
             download_bytes(self._releases),
         )
+
+    def ways_to_add(self, name: str, folder: str) -> Iterator[MakeEnvironment]:
+        """Yield steps that add a package to a scratch environment: of its time, or the newest."""
+        settings, cutoff = self._project.index_settings, self._candidate.solution.cutoff
+        install = (uv_program(), "pip", "install", "--python", python_in(folder), *settings.for_uv)
+        for dated in ([f"--exclude-newer={cutoff}"], []) if cutoff else ([],):
+            command = (*install, "--only-binary", ":all:", *dated, name)
+            yield MakeEnvironment(folder, "", (command,), variables=settings.uv_variables)
 
     def into_examined(self) -> Tuple[Step, ...]:
         project, paths = self._project, self._candidate.idea.paths
@@ -94,6 +118,7 @@ class Installing:
             download_bytes(new),
             shell=project.host.shell,
             variables=project.index_settings.uv_variables,
+            about=self._in_words(new),
         )
         file = free_name(Path(project.examined.site), *os.path.splitext(PATHS_FILE))
-        return (install, EditFile(file, None, paths_text(paths))) if paths else (install,)
+        return (install, AddPaths(file, None, paths_text(paths))) if paths else (install,)

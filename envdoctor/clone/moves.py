@@ -14,9 +14,11 @@ from envdoctor.knowledge.system_libraries import wheel_without
 from envdoctor.model.imports import OwnModuleKind
 from envdoctor.model.package_faults import FaultKind, PackageFault, Party
 from envdoctor.model.units import numbers
+from envdoctor.packages.moves import NAMED_KINDS
 
 MONTH = YEAR / 12
 YEARS_BACK = (1, 2, 4)
+OF_TORCH = ("libcu", "libtorch", "libc10", "libnv")  # shared libraries that come with torch
 
 
 class Moves:
@@ -66,6 +68,8 @@ class Moves:
         asked = self._day_of(fault.asker)
         if asked and day and asked > day + MONTH:
             yield self._dated(lacker.name, asked)
+        if not fault.asker and day and day > self._idea.day + MONTH:
+            yield self._dated(lacker.name, self._idea.day)
         if any(series):
             yield self._limited(lacker.name, f"<{'.'.join(map(str, series))}")
         if day:
@@ -74,6 +78,21 @@ class Moves:
             yield self._limited(lacker.name, f"<{series[0]}")
         if fault.is_certain:
             yield self._dated(lacker.name, day + YEAR if day else None)
+            if day:
+                yield from (self._dated(lacker.name, day - n * YEAR) for n in YEARS_BACK[1:])
+
+    def _to_suit_the_rest(self, fault: PackageFault) -> Iterator[Optional[Candidate]]:
+        """Move the library that failed to the time of the Python, or of torch."""
+        lacker, floor = fault.lacker, wheels_since(self._base.python)
+        failed = fault.asker or (lacker if fault.kind == FaultKind.OTHER else None)
+        day, torch = self._day_of(failed), self._base.releases["torch"].day
+        if not failed or not day or failed.name in TORCHES:
+            return
+        if (lacker and lacker.name in TORCHES) or fault.what.startswith(OF_TORCH):
+            if torch:
+                yield self._dated(failed.name, torch + MONTH)
+        elif day < floor and (self._idea.cutoff or self._idea.day) < floor:
+            yield self._dated(failed.name, floor)
 
     def _for_fault(self, fault: PackageFault) -> Iterator[Optional[Candidate]]:
         idea, lacker, asker = self._idea, fault.lacker, fault.asker
@@ -85,6 +104,8 @@ class Moves:
                     added=(*idea.added, other), dropped=(*idea.dropped, asker.name)
                 )
                 yield self._same_torch(swapped.replace(limits=limits))
+            elif fault.what.startswith(OF_TORCH):
+                yield from self._to_suit_the_rest(fault)
             return
         if lacker and fault.specifier:
             yield self._limited(lacker.name, fault.specifier)
@@ -92,6 +113,8 @@ class Moves:
         unused = [want.name for want in wants if want and want.need == Need.IF_POSSIBLE]
         if unused and fault.at_import:
             yield self._same_torch(idea.replace(dropped=(*idea.dropped, *unused)))
+        if not lacker or not asker or lacker.name in TORCHES:
+            yield from self._to_suit_the_rest(fault)
         asked = self._day_of(asker or (lacker if fault.kind == FaultKind.OTHER else None))
         if asked and not (lacker and lacker.name in TORCHES):
             cutoff = min(asked + MONTH, idea.cutoff or date.max)
@@ -129,14 +152,33 @@ class Moves:
     def _has_no_release(self, fault: PackageFault) -> bool:
         """Return whether another Python or torch cannot help with a fault."""
         if fault.kind == FaultKind.SYSTEM_LIBRARY:
-            return not fault.what.startswith(("libcu", "libtorch", "libc10", "libnv"))
+            return not fault.what.startswith(OF_TORCH)
         return (
             fault.is_absent
             and not fault.asker
             and not self._project.finder.was_standard(fault.top_module)
         )
 
+    def _may_end(self, fault: PackageFault, candidate: Candidate) -> bool:
+        """Return False if the name that is lacking would be asked of the same release again."""
+        if fault.kind not in NAMED_KINDS or fault.is_absent:
+            return True
+        if not fault.lacker and candidate.python != self._base.python:
+            return True
+        versions = {name: each.version for name, each in candidate.releases.items()}
+        return not fault.parties or any(versions.get(p.name) != p.version for p in fault.parties)
+
     def __iter__(self) -> Iterator[Candidate]:
+        """Those that change none of the packages in the error come last."""
+        unlikely = []
+        for candidate in self._by_distance():
+            if not self._faults or any(self._may_end(each, candidate) for each in self._faults):
+                yield candidate
+            elif candidate.wheels == self._base.wheels:  # it is not worth a download of torch
+                unlikely.append(candidate)
+        yield from unlikely
+
+    def _by_distance(self) -> Iterator[Candidate]:
         """Those that depart further from the project's pins wait until the others have failed."""
         further: List[Candidate] = []
         unpinned, wants = self._idea.unpinned, self._base.wants

@@ -2,15 +2,16 @@
 
 import os
 import re
-import shutil
 from datetime import date
 from pathlib import Path
 from typing import Any, Dict, Iterable, Mapping, Optional, Sequence, Tuple
 
+import tomlkit
+
 from envdoctor.formats.text import parse_toml, read_text
 from envdoctor.knowledge.torch_builds import COMPANIONS
 from envdoctor.model.errors import Unknown
-from envdoctor.model.python import canonical_name
+from envdoctor.model.python import canonical_name, packages_in
 from envdoctor.model.record import Record
 from envdoctor.model.shell import hide_credentials
 from envdoctor.packages.index import ONLY_SOURCE, Index
@@ -28,6 +29,10 @@ NEVER_BUILT = (
 )
 TORCHES = ("torch", *COMPANIONS)
 BY_ADDRESS = re.compile(r"\S+ @ (?!\S+\.whl(#|$))")  # a repository or an archive
+# A build that asked for torch would download it again, and probably another release of it.
+NO_TORCH = "torch==0"
+# What a release requires, by its name and version, where uv is not to find that out by itself.
+Metadata = Mapping[Tuple[str, str], Tuple[str, ...]]
 
 
 class Release(Record):
@@ -40,6 +45,7 @@ class Release(Record):
     size: Optional[int] = None
     day: Optional[date] = None  # when it was published. Some mirrors do not say
     address: str = ""  # where it is taken from, if its name and version do not find it
+    is_isolated: bool = True  # False if it was built among the other packages, which it needs
     NOT_SHOWN = ("url", "address")  # they may hold a login
 
     def is_built_as(self, wheel: Path) -> bool:
@@ -75,37 +81,62 @@ class Releases(Index):
         version = package.get("version", "0")
         return Release(package["name"], version, has_wheel, url, size, moment and moment.date())
 
+    def _assume(self, metadata: Metadata) -> None:
+        rows = [
+            {"name": name, "version": version, "requires-dist": list(requirements)}
+            for (name, version), requirements in metadata.items()
+        ]
+        text = tomlkit.dumps({"dependency-metadata": rows} if rows else {})
+        (self._folder / "uv.toml").write_text(text, encoding="utf-8")
+
     def answer(
-        self, wanted: Iterable[str], limits: Iterable[str], options: Sequence[str]
+        self,
+        wanted: Iterable[str],
+        limits: Iterable[str],
+        options: Sequence[str],
+        metadata: Metadata,
     ) -> Answer:
+        self._assume(metadata)
         output = self._folder / "pylock.toml"
         output.unlink(missing_ok=True)  # uv would prefer the versions in it
         theirs = map(read_text, self._settings.constraint_files)
         files = (self._file(wanted), "--constraint", self._file([*limits, *theirs]))
+        options = (*options, "--build-constraint", self._file([NO_TORCH]))
         if self._ask("compile", *files, "--output-file", output.name, *options) is None:
             debug(hide_credentials(self.refusal.rpartition("error: ")[2][:600]))
             return Answer(None, self.refusal)
         packages = parse_toml(read_text(output)).get("packages", ())
         return Answer({each["name"]: self._release(each) for each in packages})
 
-    def build(self, release: Release, options: Sequence[str], wheels: Path) -> bool:
-        """Build a release, and put its wheel into a folder. The runner must be the sandbox's."""
-        target = str(self._folder / str(next(self._numbers)))
+    def _build(
+        self, release: Release, options: Sequence[str], cache: Path, python: str = ""
+    ) -> Optional[Path]:
+        self._assume({})
+        self.refusal, target = "", str(self._folder / str(next(self._numbers)))
+        options = (*options, "--no-deps", "--target", target, "--cache-dir", str(cache))
         try:
-            said = self._ask(
-                "install", "--no-deps", "--target", target, *options, release.requirement
-            )
+            said = self._ask("install", *options, release.requirement, python=python)
         except Unknown:  # it ran out of time, or its repository cannot be reached
-            return False
-        tags = ("-none-", f"-{self._interpreter.abi}", "-abi3-")
-        cached = filter(release.is_built_as, (self._folder / "cache").glob("sdists-*/**/*.whl"))
-        built = [path for path in cached if any(tag in path.name for tag in tags)]
+            return None
         if said is None:
             debug(hide_credentials(self.refusal[-1500:]))
-            return False
-        for path in built:
-            shutil.copyfile(path, wheels / path.name)
-        return bool(built)
+            return None
+        # The version of what comes from an address may not have been known before.
+        installed = packages_in(target, os.listdir(target))
+        made = next((release.replace(version=each.version) for each in installed), release)
+        tags = ("-none-", f"-{self._interpreter.abi}", "-abi3-")
+        cached = filter(made.is_built_as, cache.glob("sdists-*/**/*.whl"))
+        return next((path for path in cached if any(tag in path.name for tag in tags)), None)
+
+    def build(self, release: Release, options: Sequence[str]) -> Optional[Path]:
+        """Return the wheel, if the release can be built. The runner must be the sandbox's."""
+        without_torch = ("--build-constraint", self._file([NO_TORCH]))
+        return self._build(release, (*options, *without_torch), self._folder / "cache")
+
+    def build_in(self, python: str, release: Release, options: Sequence[str]) -> Optional[Path]:
+        """Build with the packages of this Python. A cached wheel might be for another torch."""
+        cache = self._folder / str(next(self._numbers))
+        return self._build(release, (*options, "--no-build-isolation"), cache, python)
 
 
 class Catalogue:
@@ -116,14 +147,19 @@ class Catalogue:
         wheels: Releases,
         sources: Optional[Releases],
         answers: Dict[Tuple[object, ...], Answer],
+        metadata: Metadata,
     ) -> None:
         """sources is None if nothing may be built. answers holds those given for this Python."""
-        self._wheels, self.sources, self._answers = wheels, sources, answers
+        self._wheels, self._sources, self._answers = wheels, sources, answers
+        self._metadata = metadata
 
-    def _from(self, index: Releases, *question: Sequence[str]) -> Answer:
-        key = (index is self.sources, *map(tuple, question))
+    def _from(
+        self, index: Releases, wanted: Sequence[str], limits: Sequence[str], options: Sequence[str]
+    ) -> Answer:
+        metadata = self._metadata if index is self._sources else {}
+        key = (index is self._sources, *map(tuple, (wanted, limits, options, metadata.items())))
         if key not in self._answers:
-            self._answers[key] = index.answer(*question)
+            self._answers[key] = index.answer(wanted, limits, options, metadata)
         return self._answers[key]
 
     def of_wheels(self, wanted: Sequence[str], *options: str) -> Answer:
@@ -132,7 +168,7 @@ class Catalogue:
     def answer(
         self, wanted: Sequence[str], limits: Sequence[str], options: Sequence[str]
     ) -> Answer:
-        if not self.sources:
+        if not self._sources:
             return self._from(self._wheels, wanted, limits, options)
         if not any(map(BY_ADDRESS.match, wanted)):
             first = self._from(self._wheels, wanted, limits, options)
@@ -143,4 +179,4 @@ class Catalogue:
             # A solution of wheels is not final: uv may have gone back years to avoid one archive.
             if first.releases is None and not may_build:
                 return first
-        return self._from(self.sources, wanted, limits, options)
+        return self._from(self._sources, wanted, limits, options)

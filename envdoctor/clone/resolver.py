@@ -22,13 +22,16 @@ NAME = r"[A-Za-z0-9][\w.-]{0,80}"
 MENTION = re.compile(
     rf"(?<![\w.-])({NAME})(?=[\[{{<>=!~`])|(?:require|depends on|versions? of|Because) ({NAME})"
 )
+NOT_NAMES = ("all", "only", "there", "you", "of", "exclude-newer", "exclude-newer-package")
 TOO_NEW = re.compile(
-    rf"`({NAME})` was filtered by `exclude-newer`(?:.{{0,160}}?was published at ([\d-]{{10}}))?"
+    rf"`({NAME})` was filtered by `exclude-newer(?:-package)?`"
+    r"(?:.{0,160}?was published at ([\d-]{10}))?"
 )
 UNDATED = re.compile(rf"(?<!\S)({NAME}?)-\d\S{{0,200}} is missing an upload date")
 FAILED_BUILD = re.compile(rf"Failed to (?:download and )?build `({NAME})(?:==([\w.!+]+))?")
 NO_VERSIONS = re.compile(rf"no versions? of ({NAME}(?<!\.))")
 NO_WHEELS = re.compile(rf"all versions of ({NAME}) have no usable wheels")
+NO_SUCH_RELEASE = re.compile(r"there is no version of|has no usable wheels|was not found in")
 NOT_THERE = re.compile(r"was not found in the (package registry|provided package locations)")
 ABOUT_THE_PYTHON = re.compile(r"no (usable )?wheels|Python ?[<>=]")
 PRERELEASE = re.compile(rf"requested with a pre-release marker \(e\.g\., ({NAME}[<>=][\w.,<>=]+)\)")
@@ -44,6 +47,18 @@ class Terms(Record):
     cutoffs: Mapping[str, Optional[date]]  # the same, for single packages
     kept: Mapping[str, str] = field(default_factory=dict)  # installed versions, if they will do
     options: Tuple[str, ...] = ()
+    builds_unused: bool = False  # whether a package that the job does not import may be built
+
+
+class Findings:
+    """What has been found out about releases for one Python. Each resolver starts from it."""
+
+    def __init__(self) -> None:
+        self.unbuildable: Set[Tuple[str, str]] = set()  # or else they could not be installed
+        self.not_worth_building: Set[str] = set()  # unless the job turns out to import them
+        # For the archives whose requirements uv cannot read. They have none until they are built.
+        self.metadata: Dict[Tuple[str, str], Tuple[str, ...]] = {}
+        self.refusals: Dict[Tuple[object, ...], str] = {}  # of pins that cannot be had at all
 
 
 class Solution(Record):
@@ -59,11 +74,10 @@ class Resolver:
     """Asks uv, and after each refusal gives up the least that uv's reason names."""
 
     def __init__(
-        self, index: Catalogue, terms: Terms, python: MajorMinor, unbuildable: Set[Tuple[str, str]]
+        self, index: Catalogue, terms: Terms, python: MajorMinor, findings: Findings
     ) -> None:
-        """unbuildable has the releases that could not be built or installed, and is added to."""
         self._index, self._terms, self._python = index, terms, python
-        self._unbuildable = unbuildable
+        self._findings, self._unbuildable = findings, findings.unbuildable
         self._wants = {
             name: want.replace(specifier=in_any_variant(want.specifier))
             for name, want in terms.wants.items()
@@ -94,10 +108,20 @@ class Resolver:
     def _wheels_only(self) -> List[str]:
         failed = [name for name, _ in self._unbuildable]
         hopeless = {name for name in failed if failed.count(name) >= MOST_FAILED_BUILDS}
-        unused = (name for name, want in self._wants.items() if want.need == Need.IF_POSSIBLE)
-        return sorted(hopeless.union(unused))
+        unused = {name for name, want in self._wants.items() if want.need == Need.IF_POSSIBLE}
+        if self._terms.builds_unused:
+            unused &= self._findings.not_worth_building
+        return sorted(hopeless | unused)
+
+    def _key_of(self, want: Want) -> Tuple[object, ...]:
+        """Return all that decides whether an exact pin can be had by itself."""
+        limits = self._terms.limits.get(want.name), self._terms.options
+        return want.name, want.specifier, want.need, want.name in self._wheels_only(), limits
 
     def _ask(self) -> Answer:
+        for want in self._wants.values() if self._findings.refusals else ():
+            if want.exact and self._key_of(want) in self._findings.refusals:
+                return Answer(None, self._findings.refusals[self._key_of(want)])
         wanted = [*self._terms.fixed, *self._prereleases]
         limits = [name + specifier for name, specifier in self._terms.limits.items()]
         limits += [f"{name}=={version}" for name, version in self._kept.items()]
@@ -138,7 +162,7 @@ class Resolver:
 
     def _why(self, name: str, said: str, named: Sequence[str]) -> str:
         escaped = re.escape(name)
-        if any(failed == name for failed, _ in self._unbuildable):
+        if name in {*self._findings.not_worth_building, *(n for n, _ in self._unbuildable)}:
             return f"it fails to build or install on Python {self._python}"
         if re.search(rf"no versions? of {escaped}\b|{escaped} was not found", said):
             return "the index does not have it"
@@ -174,15 +198,20 @@ class Resolver:
         self._wants[want.name] = Want(want.name, Need.IF_REQUIRED)
 
     def _failed_build(self, said: str) -> bool:
+        """Leave an archive that uv cannot read to the builder, which has more ways to try."""
         found = FAILED_BUILD.search(said)
         if not found:
             return False
         name, want = canonical_name(found[1]), self._wants.get(canonical_name(found[1]))
-        if not found[2] and want and want.address:
+        release = (name, found[2] or "0")  # uv gives no version for an address
+        if release not in self._findings.metadata:
+            self._findings.metadata[release] = ()
+            return True
+        if want and want.address:
             self._leave_out(want, "it fails to build")
             return True
-        is_new = bool(found[2]) and (name, found[2]) not in self._unbuildable
-        self._unbuildable.update([(name, found[2])] if is_new else ())
+        is_new = release not in self._unbuildable
+        self._unbuildable.add(release)
         return is_new
 
     def _give_way(self, said: str) -> bool:
@@ -195,11 +224,13 @@ class Resolver:
             return True
         said = said[max(0, said.find("No solution found")) :]  # without the warnings before it
         words = (canonical_name((a or b).rstrip(".")) for a, b in MENTION.findall(said))
-        named = [w for w in dict.fromkeys(words) if w not in ("all", "only", "there", "you", "of")]
+        named = [word for word in dict.fromkeys(words) if word not in NOT_NAMES]
         kept = [name for name in named if self._kept.pop(name, None)]
         if kept:
             return True
         wants = [self._wants[name] for name in named if name in self._wants]
+        if len(named) == len(wants) == 1 and wants[0].exact and NO_SUCH_RELEASE.search(said):
+            self._findings.refusals[self._key_of(wants[0])] = said
         # A pin on what another package depends on gives way before that package's own.
         wants.sort(key=lambda want: f"depends on {want.name}" not in said)
         possible = [want for want in wants if want.need == Need.IF_POSSIBLE]
@@ -227,6 +258,9 @@ class Resolver:
 
     def solve(self) -> Optional[Solution]:
         """Return None if torch itself, or one of the limits, cannot be had."""
+        for name in {name for name, _ in self._unbuildable} & self._wants.keys():
+            if self._wants[name].address:  # it has no other release
+                self._leave_out(self._wants[name], "it fails to build")
         for _ in range(MOST_STEPS):
             answer = self._ask()
             if answer.releases is not None:

@@ -9,7 +9,7 @@ from envdoctor.clone.candidates import Candidate, Candidates
 from envdoctor.clone.installing import download_bytes
 from envdoctor.clone.moves import Moves
 from envdoctor.clone.project import Project
-from envdoctor.clone.workbench import Tried, Workbench
+from envdoctor.clone.workbench import Tried, Unusable, Workbench
 from envdoctor.model.clone import TrialEnd
 from envdoctor.model.errors import Unknown
 from envdoctor.model.record import Record
@@ -20,6 +20,7 @@ MOST_TRIALS = 20
 MOST_TORCHES = 4  # each is a download of a gigabyte or more
 MOST_TORCHES_FOR_A_VAGUE_ERROR = 3
 MOST_MOVES_WITHOUT_PROGRESS = 3
+MOST_TRIALS_FOR_A_VAGUE_ERROR = 6  # in a row, and without progress
 MOST_REPLACEMENTS = 12  # of a candidate that cannot be installed
 DISK_PER_DOWNLOAD = 4  # unpacked, and with room to spare
 ENDS = {
@@ -69,33 +70,50 @@ class Search:
         )
         self._tell(text + (f" (download: up to {format_size(size)})." if size else "."))
 
+    def _replacement(
+        self, candidate: Candidate, unusable: Unusable, is_first: bool
+    ) -> Optional[Candidate]:
+        for release in unusable.releases:
+            self._candidates.refuse(candidate, release)
+            verb = "installed" if release.has_wheel else "built"
+            self._tell(f"{release.name} {release.version} cannot be {verb}, so it is ruled out.")
+        found = self._candidates.on(candidate.idea, candidate.python, candidate.wheels)
+        is_worse = not found or found.distance > candidate.distance
+        if is_first and is_worse and not unusable.had_torch:  # another Python may keep the pin
+            return self._candidates.nearest(candidate.idea, prefers_examined=True)
+        return found
+
     def _try(self, first: Candidate, before: Optional[Candidate] = None) -> Optional[Tried]:
         """Try a candidate, or the nearest to it whose Python and packages can really be had."""
         candidate: Optional[Candidate] = first
+        announced = None
         for _ in range(MOST_REPLACEMENTS):
             if not candidate or candidate.key in self._seen:
                 break
-            self._seen.add(candidate.key)
             if not self.workbench.has_python(candidate):
                 self._tell(f"Python {candidate.python} could not be fetched with uv or conda.")
                 candidate = self._candidates.nearest(candidate.idea, prefers_examined=not before)
                 continue
-            self._announce(candidate, before)
-            tried = self.workbench.tried(candidate)
-            if tried:
-                self.count += 1
-                self._torches.add(_torch_of(candidate))
-                error = f" ({tried.error})" if tried.error else ""
-                self._tell(f"Trial {self.count}: {ENDS[tried.end]}{error}.")
-                return tried
-            candidate = self._candidates.on(candidate.idea, candidate.python, candidate.wheels)
+            if announced != _torch_of(candidate):
+                self._announce(candidate, before)
+                announced = _torch_of(candidate)
+            try:
+                tried = self.workbench.tried(candidate)
+            except Unusable as unusable:
+                candidate = self._replacement(candidate, unusable, is_first=not before)
+                continue
+            self.count += 1
+            self._seen.add(candidate.key)
+            self._torches.add(_torch_of(candidate))
+            error = f" ({tried.error})" if tried.error else ""
+            self._tell(f"Trial {self.count}: {ENDS[tried.end]}{error}.")
+            return tried
         return None
 
     def _is_affordable(self, candidate: Candidate, tried: Tried) -> bool:
         if _torch_of(candidate) in self._torches:
             return True
-        is_certain = any(fault.is_certain for fault in tried.attempt.faults)
-        most = MOST_TORCHES if is_certain else MOST_TORCHES_FOR_A_VAGUE_ERROR
+        most = MOST_TORCHES_FOR_A_VAGUE_ERROR if tried.is_vague else MOST_TORCHES
         needed = DISK_PER_DOWNLOAD * (download_bytes(list(candidate.releases.values())) or 0)
         return len(self._torches) < most and shutil.disk_usage(self._folder).free > needed
 
@@ -114,6 +132,10 @@ class Search:
             return self._branch(tried, branch.stalled + 1)
         return None
 
+    def _has_ended(self, best: Tried, fruitless: int) -> bool:
+        is_given_up = best.is_vague and fruitless >= MOST_TRIALS_FOR_A_VAGUE_ERROR
+        return best.is_final or is_given_up or self.count >= MOST_TRIALS
+
     def run(self, first: Candidate) -> Tried:
         """Return the trial that got furthest. Raises Unknown if nothing can be installed."""
         best = self._try(first)
@@ -121,9 +143,8 @@ class Search:
             raise Unknown("no Python and packages for this project could be installed")
         due = time.monotonic() + BUDGET_IN_TIMEOUTS * self._project.settings.timeout
         branches: List[_Branch] = [self._branch(best, 0)]
-        while (
-            branches and not best.is_final and self.count < MOST_TRIALS and time.monotonic() < due
-        ):
+        fruitless = 0
+        while branches and time.monotonic() < due and not self._has_ended(best, fruitless):
             branch = branches[-1]
             try:
                 candidate = next(branch.moves, None)
@@ -137,6 +158,7 @@ class Search:
                 break
             if tried:
                 branches += filter(None, [self._next_branch(branch, tried)])
+                fruitless = 0 if tried.progress > best.progress else fruitless + 1
                 best = max(best, tried, key=_merit)
         return best
 

@@ -17,8 +17,7 @@ from envdoctor.clone.wants import Need
 from envdoctor.knowledge.torch_builds import accepts
 from envdoctor.model.clone import ChooseTorch, Proposal, Setup, TrialEnd
 from envdoctor.model.errors import Unknown
-from envdoctor.packages.cure import BUDGET_IN_TIMEOUTS
-from envdoctor.packages.uv import Runner, direct_runner, uv_program, with_building_runner
+from envdoctor.packages.uv import BuildSandbox, direct_runner, uv_program, with_build_sandbox
 from envdoctor.process.containment.trial import NoWallHolds
 from envdoctor.process.scratch import scratch_folder
 
@@ -51,20 +50,18 @@ def _with_candidates(
     project: Project, torches: Torches, builds: bool, work: Callable[[Candidates], T]
 ) -> T:
     """Call work with the indexes. Source archives count with builds, if a sandbox holds."""
-    seconds = BUDGET_IN_TIMEOUTS * project.settings.timeout
-
     with scratch_folder() as folder:
         candidates = Candidates(project, torches, folder)
 
-        def building(inside: Path, runner: Runner) -> T:
-            candidates.builder = inside, runner
+        def building(sandbox: BuildSandbox) -> T:
+            candidates.sandbox = sandbox
             return work(candidates)
 
         if builds:
             with contextlib.suppress(NoWallHolds):
                 target = project.target.replace(cwd=str(folder))
-                return with_building_runner(project.settings, target, seconds, building)
-        candidates.builder = None
+                return with_build_sandbox(project.settings, target, building)
+        candidates.sandbox = None
         return work(candidates)
 
 
@@ -123,7 +120,8 @@ def propose(project: Project, choose: ChooseTorch) -> Proposal:
             candidates.uses_named_indexes = addresses
             searching = Search(project, candidates, folder, tell)
             best = searching.run(_first(project, torches, candidates))
-            setup = Description(project, best.candidate, False).setup(searching.workbench.wheels)
+            built = searching.workbench.builder.wheels_for(best.candidate)
+            setup = Description(project, best.candidate, False).setup(built)
             imports_work = best.end.rank > TrialEnd.UNTRIED.rank
             handover = setup.handover.replace(imports_work=imports_work)
             return setup.replace(end=best.end, trials=searching.count, handover=handover)

@@ -17,6 +17,8 @@ NEVER_WANTED = frozenset(
     ("argparse", "asyncio", "dataclasses", "enum34", "futures", "logging", "pathlib", "typing")
     + ("uuid", "pip", "uv", "conda", "poetry", "cudatoolkit")
 )
+# torch has these modules, but leaves it to the user to install what they need.
+NEEDED_BY_TORCH = {"torch.utils.tensorboard": "tensorboard"}
 DECORATION = re.compile(r"^(python|py|pytorch|torch)-?|-(python|py|pytorch|torch|cpu|gpu|binary)$")
 
 
@@ -87,6 +89,8 @@ def _distributions(modules: Iterable[str], wants: Wants) -> Set[str]:
     for module in modules:
         top = canonical_name(module.partition(".")[0])
         found.add(top if top in addressed else distribution_for(module, wants))
+        needed = NEEDED_BY_TORCH.get(module)
+        found.add(needed and distribution_for(needed, wants))
     return set(filter(None, found))
 
 

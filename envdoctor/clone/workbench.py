@@ -1,13 +1,15 @@
 """Installs a candidate into a scratch environment, and tries the job there in the sandbox."""
 
+import contextlib
 import itertools
 import os
 import re
 from pathlib import Path
-from typing import List, Optional, Set, Tuple
+from typing import List, Optional, Sequence, Tuple
 
 from envdoctor.apply.base import Workplace
 from envdoctor.apply.environments import python_in, site_in
+from envdoctor.clone.building import Builder
 from envdoctor.clone.candidates import Candidate, Candidates
 from envdoctor.clone.installing import Installing, download_bytes
 from envdoctor.clone.project import Project
@@ -31,6 +33,7 @@ from envdoctor.process.containment.trial import NoWallHolds
 from envdoctor.process.scratch import remove_scratch
 
 PYTHONS = re.compile(r"^Requires-Python:(.{1,200})", re.MULTILINE)
+BUILD_TOOLS = ("setuptools", "wheel", "pip", "packaging", "numpy", "cython")
 USERS_PART = (OwnFault.FILE, OwnFault.DATA, OwnFault.ARGUMENTS)
 # Other errors that no version of a package cures: missing data, a login, and the lack of a GPU.
 ABOUT_THE_USERS_PART = re.compile(
@@ -38,6 +41,14 @@ ABOUT_THE_USERS_PART = re.compile(
     r"|download|\blog ?in\b|gated|api.key|\b40[13]\b|(Connection|HTTP|URL)\w{0,20}Error"
     r"|not compiled with CUDA|CUDA (is )?(not |un)available|no GPU|out of memory"
 )
+
+
+class Unusable(Exception):
+    """Some releases cannot be built or installed, or a build showed that more are required."""
+
+    def __init__(self, releases: Sequence[Release], had_torch: bool = True) -> None:
+        self.releases = releases
+        self.had_torch = had_torch  # whether torch was downloaded before that was found out
 
 
 class Tried(Record):
@@ -51,6 +62,11 @@ class Tried(Record):
     @property
     def progress(self) -> Tuple[object, ...]:
         return self.end.rank, self.attempt.reach
+
+    @property
+    def is_vague(self) -> bool:
+        """Whether its error may as well be a mistake in the job, which no version cures."""
+        return not any(fault.is_certain for fault in self.attempt.faults)
 
     @property
     def is_final(self) -> bool:
@@ -85,11 +101,8 @@ class Workbench:
     """Its environments are links into uv's cache, so each release is downloaded only once."""
 
     def __init__(self, project: Project, candidates: Candidates, folder: Path) -> None:
-        self._project, self._candidates = project, candidates
+        self._project, self.builder = project, Builder(project, candidates, folder)
         self._place, self._numbers = Workplace(folder, project.show), itertools.count(1)
-        self._built: Set[Tuple[object, ...]] = set()
-        self.wheels = folder / "wheels"
-        self.wheels.mkdir(exist_ok=True)
         (folder / "uv.toml").touch()  # or uv would read the settings of a folder above this one
 
     def has_python(self, candidate: Candidate) -> bool:
@@ -101,44 +114,45 @@ class Workbench:
         self._project.show(f"Fetching Python {candidate.python}")
         return pythons.fetch(candidate.python, self._place)
 
-    def _unbuildable(self, candidate: Candidate) -> Optional[Release]:
-        """Build what has no wheel, with the tools of its time. Return a release that fails."""
-        cutoff, index = candidate.solution.cutoff, self._candidates.index(candidate.python).sources
-        for release in candidate.releases.values():
-            key = (candidate.python, release.name, release.version)
-            if release.has_wheel or key in self._built:
-                continue
-            self._project.show(f"Building {release.name} {release.version} in the sandbox")
-            dated = (f"--exclude-newer={cutoff}", f"--exclude-newer-package={release.name}=false")
-            ways = [(*candidate.options, *dated)] if cutoff else []
-            if not index or not any(
-                index.build(release, way, self.wheels) for way in (*ways, candidate.options)
-            ):
-                return release
-            self._built.add(key)
-        return None
-
-    def _uninstallable(self, candidate: Candidate, folder: str) -> Optional[Release]:
-        """Make the environment. Return a release that cannot be used, or raise Unknown."""
+    def _install(self, candidate: Candidate, folder: Path, purpose: str) -> None:
+        """Raises Unusable, or Unknown if no single release is to blame."""
         releases = list(candidate.releases.values())
         size = download_bytes(releases)
         amount = f" (up to {format_size(size)} to download)" if size else ""
-        doing = f"Installing {count(len(releases), 'package')} for a trial{amount}"
+        doing = f"Installing {count(len(releases), 'package')} for {purpose}{amount}"
         place = self._place.replace(progress=lambda line: self._project.show(f"{doing}: {line}"))
+        installing = Installing(self._project, candidate, self.builder.wheels_for(candidate))
         try:
-            Installing(self._project, candidate, self.wheels).environment(folder).fill(place)
+            installing.environment(str(folder)).fill(place)
         except StepFailed as error:
             named = [r for r in releases if f"({r.name}=={r.version})" in str(error)]
             if not named or "space" in str(error):
                 raise Unknown(f"the packages could not be installed: {error}") from error
-            return named[0]
-        # uv ignores an upper limit on Python, but pip would refuse the lock file because of it.
-        site, version = site_in(folder), self._project.pythons.interpreter(candidate.python).version
+            raise Unusable(named[:1]) from error
+
+    def _for_builds(self, candidate: Candidate, folder: Path) -> str:
+        """Return a Python with the candidate's wheels, and with what a setup.py often imports."""
+        if not folder.exists():
+            wheels = {name: each for name, each in candidate.releases.items() if each.has_wheel}
+            candidate = candidate.replace(solution=candidate.solution.replace(releases=wheels))
+            self._install(candidate, folder, "a build")
+            installing = Installing(self._project, candidate, None)
+            for name in (each for each in BUILD_TOOLS if each not in wheels):
+                for step in installing.ways_to_add(name, str(folder)):
+                    with contextlib.suppress(StepFailed):  # the build may do without it
+                        step.fill(self._place)
+                        break
+        return python_in(str(folder))
+
+    def _require_its_python(self, candidate: Candidate, folder: Path) -> None:
+        """uv ignores an upper limit on Python, but pip would refuse the lock file because of it."""
+        site = site_in(str(folder))
+        version = self._project.pythons.interpreter(candidate.python).version
         for package in packages_in(site, os.listdir(site)):
             stated = PYTHONS.search(read_text(Path(package.record, "METADATA")))
-            if stated and "<" in stated[1] and not accepts(stated[1].strip(), version):
-                return candidate.releases.get(package.name)
-        return None
+            is_refused = stated and "<" in stated[1] and not accepts(stated[1].strip(), version)
+            if is_refused and package.name in candidate.releases:
+                raise Unusable([candidate.releases[package.name]])
 
     def _run(self, candidate: Candidate, folder: str) -> Tried:
         project, site = self._project, site_in(folder)
@@ -174,14 +188,17 @@ class Workbench:
         errors += [last.own_error.text if last.own_error else last.unfinished or ""] if last else []
         return Tried(candidate, attempt, _end(attempt, last), next(iter(errors), ""))
 
-    def tried(self, candidate: Candidate) -> Optional[Tried]:
-        """Return None if one of its releases cannot be built or installed, and rule that out."""
+    def tried(self, candidate: Candidate) -> Tried:
+        """Raises Unusable if the candidate has to be chosen again."""
         folder = self._place.folder / f"environment-{next(self._numbers)}"
+        for_builds = folder.with_name("for-builds")
         try:
-            bad = self._unbuildable(candidate) or self._uninstallable(candidate, str(folder))
-            if bad:
-                self._candidates.refuse(candidate.python, bad)
-                return None
-            return self._run(candidate, str(folder))
+            built = self.builder.build(candidate, lambda: self._for_builds(candidate, for_builds))
+            if built.failed or built.is_outdated:
+                raise Unusable(built.failed, had_torch=for_builds.exists())
+            self._install(built.candidate, folder, "a trial")
+            self._require_its_python(candidate, folder)
+            return self._run(built.candidate, str(folder))
         finally:
             remove_scratch(folder)
+            remove_scratch(for_builds)

@@ -27,7 +27,7 @@ from envdoctor.packages.installed import Installed
 from envdoctor.packages.limits import Limits
 from envdoctor.packages.search import Found, Search
 from envdoctor.packages.trials import Job, Trials
-from envdoctor.packages.uv import Runner, direct_runner, with_building_runner
+from envdoctor.packages.uv import BuildSandbox, direct_runner, with_build_sandbox
 from envdoctor.plugin.debug_log import debug
 from envdoctor.plugin.declarations import fact
 from envdoctor.plugin.facts import Facts
@@ -125,12 +125,13 @@ class _Session:
     def search_with_builds(self) -> Optional[Found]:
         """Search again with source archives. uv runs in the sandbox, since it runs their code."""
 
-        def work(folder: Path, runner: Runner) -> Optional[Found]:
+        def work(sandbox: BuildSandbox) -> Optional[Found]:
+            folder, runner = sandbox.folder, sandbox.runner(self.budget)
             index = Index(folder, self.interpreter, self.index_settings, runner, self._compiled)
             return self.search(index, self.limits)
 
         builder = self.target.replace(cwd=str(self.folder))
-        return with_building_runner(self.settings, builder, self.budget, work)
+        return with_build_sandbox(self.settings, builder, work)
 
     def _pins_in_the_way(self, index: Index) -> Iterator[str]:
         """Search again without the project's pins, to tell which of them rules out a cure."""

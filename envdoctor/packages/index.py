@@ -67,9 +67,9 @@ class Index:
         path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
         return path.name  # uv splits the value of --constraint at spaces
 
-    def _ask(self, command: str, *arguments: str) -> Optional[str]:
+    def _ask(self, command: str, *arguments: str, python: str = "") -> Optional[str]:
         """Return uv's output, or None if it finds no solution or cannot build a package."""
-        common = ["--python", self._interpreter.path or sys.executable]
+        common = ["--python", python or self._interpreter.path or sys.executable]
         common += [] if self._interpreter.path else ["--python-version", self._interpreter.version]
         common += ["--color", "never", "--no-progress"]
         common += [f"--only-binary={name}" for name in self._wheels_only]

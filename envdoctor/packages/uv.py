@@ -8,6 +8,7 @@ from envdoctor.model.errors import Unknown
 from envdoctor.model.settings import Settings, Target
 from envdoctor.process.child import Finished, run_program
 from envdoctor.process.containment.trial import Trial, contained
+from envdoctor.process.programs import own_uv
 
 T = TypeVar("T")
 # Runs a command in its folder, with these variables added.
@@ -15,12 +16,10 @@ Runner = Callable[[Sequence[str], Mapping[str, str]], Finished]
 
 
 def uv_program() -> str:
-    try:
-        from uv import find_uv_bin
-
-        return str(find_uv_bin())
-    except (ImportError, FileNotFoundError) as error:
-        raise Unknown("uv, which the search needs, is missing. Reinstall envdoctor") from error
+    program = own_uv()
+    if not program:
+        raise Unknown("uv, which the search needs, is missing. Reinstall envdoctor")
+    return program
 
 
 def _variables() -> Dict[str, str]:
@@ -33,22 +32,24 @@ def direct_runner(folder: Path, seconds: float) -> Runner:
     return lambda argv, env: run_program(argv, {**_variables(), **env}, seconds, cwd=str(folder))
 
 
-def with_building_runner(
-    settings: Settings, target: Target, seconds: float, work: Callable[[Path, Runner], T]
-) -> T:
-    """Call work with a new folder, and a runner for commands that may run a package's code.
+class BuildSandbox:
+    """Runs commands that may run a package's code, with the network open and a cache of its own."""
 
-    They run in the sandbox, with the network open and with a cache in that folder.
-    """
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self.folder = trial, trial.folder / "builds"
+        self.folder.mkdir()
 
-    def attempt(trial: Trial) -> T:
-        folder = trial.folder / "builds"
-        folder.mkdir()
+    def runner(self, seconds: float) -> Runner:
+        def run(argv: Sequence[str], env: Mapping[str, str]) -> Finished:
+            more = {**env, "UV_CACHE_DIR": str(self.folder / "cache")}
+            return self._trial.run([*argv, "--directory", str(self.folder)], more, seconds)
 
-        def runner(argv: Sequence[str], env: Mapping[str, str]) -> Finished:
-            more = {**env, "UV_CACHE_DIR": str(folder / "cache")}
-            return trial.run([*argv, "--directory", str(folder)], more, seconds)
+        return run
 
-        return work(folder, runner)
 
-    return contained(settings.replace(network=True), target.replace(env=_variables()), attempt)
+def with_build_sandbox(settings: Settings, target: Target, work: Callable[[BuildSandbox], T]) -> T:
+    return contained(
+        settings.replace(network=True),
+        target.replace(env=_variables()),
+        lambda trial: work(BuildSandbox(trial)),
+    )

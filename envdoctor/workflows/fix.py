@@ -32,6 +32,7 @@ Consent = Callable[[Sequence[Repair]], Sequence[Repair]]
 # cannot run the installed torch.
 MAX_ROUNDS = 8
 OLDEST_BENCHMARKED = (1, 7)
+ABOUT_PINS = ("packages.requirement-mismatch", "job.pin-mismatch")
 
 
 def _hidden_installs(plan: Plan, packages: Packages) -> Iterator[str]:
@@ -282,6 +283,16 @@ class _Rounds:
         return (*self._settled.values(), *left)
 
 
+def _without_advice_on_pins(report: Report) -> Report:
+    """After a set-up, installing what the project pins would break the environment again."""
+    remedy = "Leave the environment as it is. The plan gives the reason for each difference."
+    findings = (
+        each.replace(remedy=remedy, commands=()) if each.id in ABOUT_PINS else each
+        for each in report.findings
+    )
+    return report.replace(findings=tuple(findings))
+
+
 def _recover_interrupted_run(python: str, progress: Progress, tell: Progress) -> None:
     """Undo any unfinished plan from this environment's latest run.
 
@@ -328,6 +339,8 @@ def repair(
             rounds = _Rounds(settings, consent, progress, tell, journal)
             repairs = rounds.run()
             report = rounds.diagnosis.report
+            if rounds.handover and rounds.handover.lock_file:
+                report = _without_advice_on_pins(report)
             lock.close()
             proves = run_bench and report.verdict != Verdict.BLOCKED and rounds.can_benchmark
             bench = bench_after_fix(rounds.settings, progress) if proves else None

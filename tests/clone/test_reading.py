@@ -96,6 +96,26 @@ def test_a_name_that_is_only_imported_is_never_installed():
     assert wanted({"README.md": "pip install labtools"}, "labtools") == {"torch", "labtools"}
 
 
+@pytest.mark.parametrize(
+    "text, is_named",
+    [
+        ("## Requirements\n\n- Python 3.6\n- labtools\n", True),
+        ("Dependencies\n---\n```\nlabtools      1.5.0\n```\n", True),
+        ("### Prerequisites\n1. `labtools` (>= 0.4)\n", True),
+        ("# Packages\n| labtools | 1.2 |\n", True),
+        ("## Requirements\n- [labtools](https://example.org/labtools)\n", False),
+        ("## Requirements\nlabtools is ours, so ask for a copy.\n", False),
+        ("## Requirements\n- torch\n## Folders\n- labtools\n", False),
+    ],
+)
+def test_a_readme_may_list_a_package_without_an_install_line(text, is_named):
+    assert ("labtools" in wanted({"README.md": text}, "labtools")) == is_named
+
+
+def test_what_a_module_of_torch_needs_is_wanted():
+    assert wanted({}, "torch.utils.tensorboard") == {"torch", "tensorboard"}
+
+
 def test_the_python_and_the_indexes_that_a_project_names():
     found = declared(
         {

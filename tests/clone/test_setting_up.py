@@ -83,7 +83,9 @@ def test_an_empty_environment_is_filled_and_undo_empties_it(shelf, tmp_path):
     plan = fix(shelf.python)
     (planned,) = plan.json["fixes"]
     assert planned["safety"] == "safe" and "Python 3" in planned["summary"]
-    assert planned["steps"][0]["download_bytes"] and "pyyaml==5.0" in planned["steps"][0]["command"]
+    install = planned["steps"][0]
+    assert install["download_bytes"] and not any(step["diff"] for step in planned["steps"])
+    assert install["description"] == "Install 3 packages: torch 2.0.1, extra 1.0, pyyaml 5.0"
     assert "unused is left out" in cautions(plan) and "gone is left out" in cautions(plan)
     assert (fingerprint("."), shelf.files()) == before
 
@@ -183,6 +185,42 @@ def test_a_source_archive_is_built_only_with_consent_and_in_the_sandbox(shelf):
     assert "There is no wheel of helper" in cautions(refused)
     fixed = fix(shelf.python, *APPLY, "--unsafe")
     assert fixed.status == 0 and shelf.runs() and not shelf.marker.exists(), fixed
+
+
+def test_archives_whose_builds_need_torch_get_the_one_that_is_chosen(shelf):
+    """One imports torch and one asks for it. The job never imports the last two."""
+    shelf.release("base", "1.0", date="2023-01-01")
+    shelf.source_release("scatter", "1.0", "import base", "base", setup="from torch import old")
+    shelf.source_release("sparse", "1.0", "", setup="from torch import old", builds_with=["torch"])
+    shelf.source_release("plugin", "1.0", "")
+    shelf.source_release("broken", "1.0", "", setup="1 / 0")
+    listed = "torch==2.0.1\nscatter\nsparse\nplugin\nbroken\n"
+    project("import torch, scatter, sparse", requirements_txt=listed)
+    fixed = fix(shelf.python, *APPLY, "--unsafe")
+    assert fixed.status == 0 and shelf.runs() and not shelf.marker.exists(), fixed
+    assert locked() == ["base==1.0", "plugin==1.0", "torch==2.0.1"]
+    assert '--no-build-isolation "scatter==1.0"' in Path("requirements.lock").read_text()
+    assert "broken is left out, because it fails to build" in cautions(fixed)
+    assert "Trial 2" not in fixed.err
+
+
+def test_a_wrong_pin_gives_way_before_another_torch_is_downloaded(shelf):
+    shelf.release("gym", "0.25", "seed = 1", date="2022-07-01")
+    shelf.release("gym", "0.26", "", date="2022-10-01")
+    project("import torch\nfrom gym import seed", requirements_txt="gym==0.26\n")
+    fixed = fix(shelf.python, *APPLY, "--unsafe", "--only", "packages.requirement-mismatch")
+    assert fixed.status == 0 and locked() == ["gym==0.25", "torch==2.5.1"], fixed
+    assert "torch 2.0.1" not in fixed.err
+    (mismatch,) = fixed.json["findings"]
+    assert not mismatch["commands"] and "Leave the environment" in mismatch["remedy"]
+
+
+def test_a_library_in_pure_python_may_be_older_than_the_python(shelf):
+    """Nothing in the job shows which release it needs, so the project's date has to decide."""
+    shelf.release("timm", "0.3", date="2020-11-01")
+    shelf.release("timm", "0.4", date="2021-04-01")
+    project("import torch, timm", "2020-12-01", README_md="A model.")
+    assert "timm 0.3" in fix(shelf.python).json["fixes"][0]["steps"][0]["description"]
 
 
 def test_the_projects_index_is_shown_and_used_only_with_consent(shelf, tmp_path):

@@ -20,7 +20,7 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     shutil.copy(name, wheel_directory)
     return name
 """
-PYPROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+PYPROJECT = '[build-system]\nrequires = {}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 
 
 class Shelf:
@@ -46,14 +46,14 @@ class Shelf:
             )
             (self.index / name / "index.html").write_text("<!DOCTYPE html>\n" + "\n".join(links))
 
-    def source_release(self, name, version, code):
-        """Publish only a source archive, whose build writes the marker file."""
-        self.release(name, version, code)
+    def source_release(self, name, version, code, *requirements, setup="", builds_with=()):
+        """Publish only a source archive, whose build runs setup and writes the marker file."""
+        self.release(name, version, code, *requirements)
         wheel = self._wheel(name, version)
         files = {
             wheel.name: wheel.read_bytes(),
-            "backend.py": BACKEND.format(marker=str(self.marker)).encode(),
-            "pyproject.toml": PYPROJECT.encode(),
+            "backend.py": (setup + BACKEND.format(marker=str(self.marker))).encode(),
+            "pyproject.toml": PYPROJECT.format(list(builds_with)).encode(),
         }
         wheel.unlink()
         with tarfile.open(self.index / name / f"{name}-{version}.tar.gz", "w:gz") as archive:

@@ -1,4 +1,4 @@
-"""Reads the install lines of a README. Nothing in it is run."""
+"""Reads the install lines of a README, and its list of requirements. Nothing in it is run."""
 
 import re
 from typing import Iterator, List
@@ -13,6 +13,12 @@ INSTALLS = re.compile(
 )
 ENDS_COMMAND = re.compile(r"`|&&|\|| #|; |</")
 MENTION = re.compile(r"(?<![\w./=-])[A-Za-z][\w.-]{0,60}==\d[\w.+]{0,30}(?<!\.)")
+ABOUT_REQUIREMENTS = re.compile(r"(?i)requirement|dependenc|pre-?requisite|packages|libraries")
+# A line that holds only a name, or a name and its version: in a list, a table or a block of code.
+LISTED = re.compile(
+    r"(?:[-*+|]|\d{1,2}\.)? ?[`*]{0,2}([A-Za-z][\w.-]{0,60}(?<!\.))[`*]{0,2}"
+    r"(?:[ :|(=<>~`]{1,9}v?\d[\w.+*,<>= ]{0,40}[)`]?)? ?\|?"
+)
 # The options that are followed by a value. pip's first four kinds say where packages come from.
 SOURCES = ("-r", "--requirement", "-i", "--index-url", "--extra-index-url", "-f", "--find-links")
 WITH_VALUE = (*SOURCES, "-c", "--channel", "-n", "--name", "-p", "--prefix", "--file", "--target")
@@ -51,3 +57,19 @@ def readme_entries(text: str) -> Iterator[Entry]:
             yield from (Entry(command.line, each) for each in _arguments(words, bool(start[1])))
         if not starts:
             yield from (Entry(command.line, each) for each in MENTION.findall(command.text))
+
+
+def listed_names(text: str) -> Iterator[Entry]:
+    """Yield the names that are listed under a heading such as Requirements.
+
+    Their versions are left out, since such a list often means "or later".
+    """
+    is_listing, lines = False, list(_commands(text))
+    for line, following in zip(lines, lines[1:]):
+        is_underlined = bool(line.text) and following.text[:3] in ("---", "===")
+        if line.text.startswith("#") or is_underlined:
+            is_listing = bool(ABOUT_REQUIREMENTS.search(line.text))
+        elif is_listing:
+            found = LISTED.fullmatch(line.text)
+            if found:
+                yield Entry(line.line, found[1])
