@@ -118,9 +118,13 @@ def restore(kept: str, path: str) -> None:
 
 
 def _holds_data(directory: Path) -> bool:
-    """Return whether this is a folder such as ../../../share/man, which no new environment has."""
+    """Return whether this is a folder such as ../../../share/man, which only packages fill."""
     below_prefix = [part for part in os.fspath(directory).rpartition("..")[2].split(os.sep) if part]
-    return below_prefix[:1] in (["share"], ["etc"], ["man"])
+    is_for_headers = [part.lower() for part in below_prefix[:2]] in (
+        ["include"],
+        ["include", "site"],
+    )
+    return is_for_headers or below_prefix[:1] in (["share"], ["etc"], ["man"])
 
 
 def remove(folder: str, names: Iterable[str]) -> None:

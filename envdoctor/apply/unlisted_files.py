@@ -69,6 +69,11 @@ def empty_folders(folder: str) -> Iterator[str]:
         path = os.path.join(folder, name)
         if name != os.curdir and os.path.isdir(path) and not os.path.islink(path):
             yield name
+    for prefix in (os.path.join("..", ".."), os.path.join("..", "..", "..")):
+        headers = os.path.join(folder, prefix, "include")
+        is_venv = os.path.exists(os.path.join(folder, prefix, "pyvenv.cfg"))
+        if is_venv and os.path.isdir(headers) and not os.listdir(headers):
+            yield os.path.join(prefix, "include")
 
 
 def unlisted_files(folder: str, conda: bool, at_risk: Collection[str]) -> List[str]:
