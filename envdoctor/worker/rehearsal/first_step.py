@@ -59,7 +59,8 @@ def _has_gradients(optimizer: Any) -> bool:
 def _wait_for_gpu() -> None:
     """Raise the error of any kernel that has failed. The GPU reports those late."""
     cuda = getattr(sys.modules["torch"], "cuda", None)
-    if cuda and cuda.is_initialized():
+    # Before torch 1.4 there was only the private flag.
+    if cuda and (cuda.is_initialized() if hasattr(cuda, "is_initialized") else cuda._initialized):
         cuda.synchronize()
 
 

@@ -175,6 +175,9 @@ def _finish(stage: str) -> NoReturn:
 
 
 def _watch_loaders(module: Any) -> None:
+    if not hasattr(module, "_BaseDataLoaderIter"):  # before torch 1.2. Its workers are only started
+        return
+
     @wrap(module.DataLoader, "__init__")
     def made(real: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
         real(loader, *args, **kwargs)
@@ -225,8 +228,11 @@ def _train_alone(module: Any) -> None:
         if not backend or (kwargs.get("world_size") or 1) > 1:
             send("alone")
         path = os.path.join(SETTINGS["scratch"], f"store-{os.getpid()}-{time.monotonic()}")
-        store = sys.modules["torch.distributed"].FileStore(path, 1)
-        real("gloo", store=store, rank=0, world_size=1)
+        if "store" in inspect.signature(real).parameters:
+            store = sys.modules["torch.distributed"].FileStore(path, 1)
+            real("gloo", store=store, rank=0, world_size=1)
+        else:  # torch 1.0
+            real("gloo", init_method=f"file://{path}", rank=0, world_size=1)
 
 
 def _spawn_one(module: Any) -> None:

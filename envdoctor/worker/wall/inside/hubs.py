@@ -65,6 +65,8 @@ class Hubs:
 
     def in_torch(self, module: Any) -> None:
         """Patch torch.hub to download through the gateway, and to ask it to keep each file."""
+        if not hasattr(module, "download_url_to_file"):  # before torch 1.3
+            return
 
         @wrap(module, "urlopen")
         def fetch(real: Any, request: Any, *args: Any, **options: Any) -> Any:
