@@ -213,9 +213,13 @@ def judge(facts: Facts, plugins: Plugins, progress: Progress = quiet) -> Diagnos
     results, found = _run_checks(checks, facts, progress)
     if not plugins.whole and any(map(_needs_plan, found)):
         plugins = load_plugins()
-    findings, repairs = [], []
+    findings: List[Finding] = []
+    repairs: List[Repair] = []
     for finding in found:
-        plan = _plan(finding, plugins.fixes, facts) if _needs_plan(finding) else None
+        # Making a plan may take minutes, which is wasted if an earlier plan takes its place.
+        is_covered = any(matches(finding.id, each.plan.covers) for each in repairs)
+        is_planned = _needs_plan(finding) and not is_covered
+        plan = _plan(finding, plugins.fixes, facts) if is_planned else None
         if plan:
             finding = finding.replace(fix=plan.safety, automatic=plan.automatic)
             repairs.append(Repair(finding, plan))
