@@ -73,7 +73,7 @@ def _not_built(own: OwnModule, packages: Packages, target: Target, host: Host) -
     return error(
         f"The job imports {own.module}, which is part of the project and has not been built.",
         evidence=[f"{shown_path(own.path)} builds it"],
-        remedy="Build and install it. That needs a C++ compiler, and nvcc if it has CUDA code.",
+        remedy="Build and install it. C++ code needs a compiler, and CUDA code needs nvcc.",
         commands=[host.shell.command(install)] if install else (),
     )
 

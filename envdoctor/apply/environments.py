@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import ClassVar, List, Optional, Set, Tuple
 
 from envdoctor.apply.base import Change, Trace, TraceKind, Workplace
-from envdoctor.apply.files import EditFile
 from envdoctor.apply.package_files import inventory
 from envdoctor.apply.running import end_leftovers, run
 from envdoctor.formats.text import read_text, shown_path
@@ -40,17 +39,6 @@ def paths_text(folders: Tuple[str, ...]) -> bytes:
     """Return a .pth file. Python would run a line that begins with `import`, so none does."""
     lines = (os.path.abspath(each) for each in folders if len(each.splitlines()) == 1)
     return b"".join(os.fsencode(line) + b"\n" for line in lines)
-
-
-class AddPaths(EditFile):
-    """Create a .pth file in an environment that exists."""
-
-    def preview(self) -> Preview:
-        name = os.path.basename(self.path)
-        return Preview("edit-file", f"Let Python find the project's own code, through {name}")
-
-    def shared_preview(self) -> Preview:
-        return self.preview()
 
 
 def _contents(folder: str) -> Set[str]:

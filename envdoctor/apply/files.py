@@ -110,14 +110,19 @@ class EditFile(_FileChange):
     before: Optional[bytes]
     after: bytes
     as_root: bool = False
+    about: str = ""  # it is shown in place of a diff that would tell the user nothing
 
     def preview(self) -> Preview:
+        if self.about:
+            return Preview("edit-file", self.about)
         shown = shown_path(self.path)
         description = f"{'Create' if self.before is None else 'Edit'} {shown}"
         diff = unified_diff(shown, self.before or b"", self.after)
         return Preview("edit-file", description + (", as root" if self.as_root else ""), diff)
 
     def shared_preview(self) -> Preview:
+        if self.about:
+            return self.preview()
         diff = shared_diff(shown_path(self.path), self.before or b"", self.after)
         return self.preview().replace(diff=diff)
 

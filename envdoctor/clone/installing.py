@@ -4,13 +4,8 @@ import os
 from pathlib import Path
 from typing import Iterator, List, Optional, Sequence, Tuple
 
-from envdoctor.apply.environments import (
-    PATHS_FILE,
-    AddPaths,
-    MakeEnvironment,
-    paths_text,
-    python_in,
-)
+from envdoctor.apply.environments import PATHS_FILE, MakeEnvironment, paths_text, python_in
+from envdoctor.apply.files import EditFile
 from envdoctor.apply.packages import ChangePackages
 from envdoctor.clone.candidates import Candidate
 from envdoctor.clone.project import Project
@@ -121,4 +116,6 @@ class Installing:
             about=self._in_words(new),
         )
         file = free_name(Path(project.examined.site), *os.path.splitext(PATHS_FILE))
-        return (install, AddPaths(file, None, paths_text(paths))) if paths else (install,)
+        about = f"Let Python find the project's own code, through {os.path.basename(file)}"
+        add_paths = EditFile(file, None, paths_text(paths), about=about)
+        return (install, add_paths) if paths else (install,)

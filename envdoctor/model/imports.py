@@ -1,6 +1,6 @@
 """Facts about the third-party modules that the job imports."""
 
-from typing import Mapping, Optional, Tuple
+from typing import Callable, Mapping, Optional, Tuple
 
 from msgspec import field
 
@@ -78,7 +78,7 @@ class OwnModuleKind(Name):
     """Why Python does not find a module that belongs to the project."""
 
     OFF_PATH = "off-path"  # its folder is not among those that Python searches
-    NOT_BUILT = "not-built"  # a setup.py in the project has to compile it
+    NOT_BUILT = "not-built"  # a setup.py in the project has to compile or write it
     SUBMODULE = "submodule"  # it lies in a git submodule that has not been fetched
     PART_MISSING = "part-missing"  # the project's package is found, and lacks this module
     RELATIVE = "relative"  # a script makes a relative import, which works only with -m
@@ -95,9 +95,17 @@ class OwnModule(Record):
     location: Optional[Location] = None  # the import
     installable: Optional[str] = None  # the folder for `pip install -e`, if there is one
     run_as: Optional[str] = None  # the script's module name, if `python -m` would find the module
+    is_built_in_place: bool = False  # it is not built, and belongs in a package that is found
 
 
 class OwnModules(Record):
     """The absent modules that are the project's own, so that no registry has them."""
 
     found: Mapping[str, OwnModule] = field(default_factory=dict)  # by top-level name
+
+
+class ProjectBuild(Record):
+    """Runs the project's setup.py in the sandbox, when it is called."""
+
+    # Returns the new modules by their paths in the project, or raises Unknown.
+    build: Callable[[OwnModule], Mapping[str, bytes]]

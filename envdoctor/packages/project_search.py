@@ -29,6 +29,15 @@ def _defines(text: str, name: str) -> bool:
     return bool(relative or re.search(written, text, re.MULTILINE))
 
 
+def _unwritten(module: str, package: str) -> Optional[OwnModule]:
+    """Return the setup.py that writes a module of its package, as many do with version.py."""
+    project = installable(os.path.dirname(package))
+    setup = os.path.join(project or os.devnull, "setup.py")
+    text, name = source_text(setup), re.escape(module.rpartition(".")[2])
+    writes = re.search(rf"""["'/]{name}\.py["']""", text) and re.search(r"\.write(_text)?\(", text)
+    return OwnModule(OwnModuleKind.NOT_BUILT, module, setup, str(project)) if writes else None
+
+
 class ProjectSearch:
     """Says why a module of the project is not found, and tells it from a library's."""
 
@@ -88,9 +97,10 @@ class ProjectSearch:
         is_init = os.path.basename(part.package).startswith("__init__.")
         package, last = part.package, part.module.rpartition(".")[2]
         package = os.path.dirname(package) if is_init else package
+        unbuilt = self._unbuilt(part.module, part.module, last) or _unwritten(part.module, package)
         own = (
             self._submodule_around(part.module, os.path.join(package, last))
-            or self._unbuilt(part.module, part.module, last)
+            or (unbuilt and unbuilt.replace(is_built_in_place=True))
             or OwnModule(OwnModuleKind.PART_MISSING, part.module, package, os.path.dirname(package))
         )
         return own.replace(location=part.location)
@@ -165,6 +175,15 @@ class ProjectSearch:
                 return self.for_part(AbsentPart(missing, statement.location, str(package)))
         return None
 
+    def _part_of_a_package(self, fault: PackageFault) -> Optional[OwnModule]:
+        """Python names a.b as missing only if it has found a, so no library can supply that."""
+        *outer, _ = fault.what.split(".")
+        for folder in self._on_path if outer and fault.kind == FaultKind.MODULE else ():
+            if self._listings.module_in(os.path.join(folder, outer[0]), "__init__"):
+                package = os.path.join(folder, *outer)
+                return self.for_part(AbsentPart(fault.what, fault.location, package))
+        return None
+
     def for_fault(self, fault: PackageFault) -> Optional[OwnModule]:
         """Return the project's module that is behind a fault of the job's own code, if any."""
         module = fault.what if fault.kind == FaultKind.MODULE else fault.owner
@@ -180,7 +199,8 @@ class ProjectSearch:
                 fault.supplier or providers_of(statement.module) or not_on_an_index(module)
             )
             own = (
-                self._submodule_named(statement.module, of_library)
+                self._part_of_a_package(fault)
+                or self._submodule_named(statement.module, of_library)
                 or self._off_path(statement, of_library)
                 or self._unbuilt(statement.module, top)
                 or (None if of_library else self._on_the_path(statement, installed=False))
