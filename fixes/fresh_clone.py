@@ -29,9 +29,9 @@ from .wheel_sources import Listing, Source, Usual
 # What is found about the examined environment's packages says nothing about the one to be made.
 COVERED = ("packages", "job.import-path", "job.pin-mismatch", "job.unexplained", "job.own-error")
 RESULTS = {
-    TrialEnd.IMPORTS_FAIL: "The job's imports failed in each of {}, and got furthest with these.",
+    TrialEnd.IMPORTS_FAIL: "After {}, the job's imports still fail. They got furthest with these.",
     TrialEnd.UNTRIED: "The job could not be tried with these.",
-    TrialEnd.JOB_FAILS: "The job failed in each of {}, and got furthest with these.",
+    TrialEnd.JOB_FAILS: "After {}, the job still fails. It got furthest with these.",
     TrialEnd.IMPORTS_WORK: "In the sandbox, the job's imports worked with these.",
     TrialEnd.NEEDS_USER: "In the sandbox, the job's imports worked with these. It then stopped "
     "for a reason that no package cures.",
@@ -52,9 +52,12 @@ def _torch_for(wish: TorchWish, usable: Optional[UsableGpus], gpus: int, host: H
         extras=wish.extras,
     )
     on_torch = tuple(pin for pin in wish.pins if pin.name == "torch")
-    for pins in dict.fromkeys((wish.pins, on_torch, ())):
+    ways = [needs.replace(project_pins=pins) for pins in dict.fromkeys((wish.pins, on_torch, ()))]
+    if wish.extras:  # another release within the pins may have a match for all of them
+        ways.insert(0, ways[0].replace(companions=(*wish.companions, *wish.extras), extras=()))
+    for way in ways:
         for source in sources:
-            chosen = choose(source, needs.replace(project_pins=pins))
+            chosen = choose(source, way)
             if chosen:
                 return chosen
     return []

@@ -56,11 +56,15 @@ class Builder:
     @staticmethod
     def _days(candidate: Candidate, release: Release) -> Iterator[Optional[date]]:
         """Yield the times from which to take the build tools. New ones refuse many old archives."""
-        cutoff = candidate.solution.cutoff
+        cutoff, floor = candidate.solution.cutoff, wheels_since(candidate.python)
         yield cutoff
-        own = release.day and max(release.day + YEAR / 12, wheels_since(candidate.python))
-        if own and abs((cutoff or date.today()) - own) > YEAR / 4:
-            yield own
+        tried = [cutoff or date.today()]
+        # setuptools often runs on a Python that came a little after it.
+        for earliest in (floor - 2 * YEAR, floor):
+            day = release.day and max(release.day + YEAR / 12, earliest)
+            if day and all(abs(day - each) > YEAR / 4 for each in tried):
+                tried.append(day)
+                yield day
         if cutoff:
             yield None
 

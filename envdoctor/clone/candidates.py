@@ -12,7 +12,7 @@ from msgspec import field
 from envdoctor.clone import eras
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import NEVER_BUILT, Catalogue, Release, Releases
-from envdoctor.clone.resolver import Findings, Resolver, Solution, Terms
+from envdoctor.clone.resolver import Findings, NeedsCompanions, Resolver, Solution, Terms
 from envdoctor.clone.torches import Torches
 from envdoctor.clone.wants import Need, Want, Wants
 from envdoctor.knowledge.torch_builds import (
@@ -25,7 +25,7 @@ from envdoctor.knowledge.torch_builds import (
 from envdoctor.model.errors import Unknown
 from envdoctor.model.python import Wheel
 from envdoctor.model.record import Record
-from envdoctor.model.units import MajorMinor
+from envdoctor.model.units import MajorMinor, numbers
 from envdoctor.packages.cure import BUDGET_IN_TIMEOUTS
 from envdoctor.packages.uv import BuildSandbox, direct_runner
 
@@ -43,6 +43,7 @@ class Idea(Record):
     added: Tuple[str, ...] = ()
     dropped: Tuple[str, ...] = ()
     unpinned: Tuple[str, ...] = ()
+    without_extras: Tuple[str, ...] = ()
     paths: Tuple[str, ...] = ()
     keeps_installed: bool = True  # whether the examined environment's versions are preferred
 
@@ -80,6 +81,12 @@ class Candidate(Record):
         """The packages that the job imports, and that cannot be had."""
         essential = (want for want in self.wants.values() if want.need == Need.ESSENTIAL)
         return [want for want in essential if want.name not in self.releases]
+
+    @property
+    def unmatched_companions(self) -> List[str]:
+        """Those that are needed, and were not chosen together with torch as they have to be."""
+        needed = {*self.releases, *(want.name for want in self.lacking)}
+        return sorted(needed.intersection(COMPANIONS) - {wheel.project for wheel in self.wheels})
 
     @property
     def distance(self) -> Tuple[int, int, int]:
@@ -177,6 +184,8 @@ class Candidates:
         limits = {name: each for name, each in idea.limits.items() if name not in own}
         if not works_with_numpy2(torch.release, project.host) or torch.release < "2":
             limits["numpy"] = ",".join(filter(None, (limits.get("numpy"), "<2")))
+        if numbers(torch.release) < (1, 11):  # its tensorboard module fails with a later one
+            limits.setdefault("setuptools", "<59.6")
         day = max(idea.cutoff or idea.day, eras.wheels_since(python))
         is_recent = day > date.today() - eras.YEAR / 12
         in_examined = python == project.examined.release and not project.why_not_examined
@@ -193,6 +202,7 @@ class Candidates:
             },
             {each.name: each.version for each in kept if each.name not in (*TOOLS, *idea.cutoffs)},
             builds_unused=project.settings.unsafe,
+            without_extras=idea.without_extras,
         )
 
     def _solved(
@@ -222,7 +232,7 @@ class Candidates:
         options = [f"--{'find-links' if i.is_page else 'extra-index-url'}={i.url}" for i in named]
         if "--index-strategy" not in self._project.index_settings.for_uv:
             options.append("--index-strategy=unsafe-best-match")
-        with contextlib.suppress(Unknown):  # such an index is often gone
+        with contextlib.suppress(Unknown, NeedsCompanions):  # such an index is often gone
             other = self._solved(found.idea, found.python, found.wheels, tuple(options))
             if other and other.distance < found.distance:
                 return other
@@ -235,16 +245,14 @@ class Candidates:
         self._project.show(f"Choosing versions for Python {python}")
         wants = _without_pins(self._wants(idea, python), idea)
         chosen = wheels or self._torches.choose(idea.day, python, wants, self.index(python))
-        found = self._solved(idea, python, chosen) if chosen else None
-        if not found:
-            return None
-        # A companion that another package brings in has to be the build that matches torch too.
-        own = {wheel.project for wheel in chosen}
-        brought = [name for name in COMPANIONS if name in found.releases and name not in own]
-        brought += [want.name for want in found.lacking if want.name in COMPANIONS]
+        try:
+            found = self._solved(idea, python, chosen) if chosen else None
+            brought = found.unmatched_companions if found else []
+        except NeedsCompanions as needed:
+            found, brought = None, list(needed.names)
         if brought and (wheels or not set(brought) <= set(idea.added)):
             return self.on(idea.replace(added=(*idea.added, *brought)), python)
-        return self._with_named_indexes(found)
+        return found and self._with_named_indexes(found)
 
     def _pythons(self, idea: Idea, prefers_examined: bool) -> Iterator[MajorMinor]:
         """Yield the Pythons, the likeliest first."""

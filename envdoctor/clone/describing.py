@@ -132,6 +132,9 @@ class Description:
             if want.need == Need.IF_POSSIBLE and name not in candidate.releases
         ]
         yield from _shortened(unused, "{} more such packages are left out.")
+        for name in candidate.solution.without_extras:
+            extras = ", ".join(candidate.wants[name].extras)
+            yield f"{name} is installed without its extras ({extras}), which cannot be had."
         said, unless = " ".join(self.sources()), "It is not used."
         if self._is_proposal and self._project.settings.unsafe:
             unless = "It is used only if your own turns out to lack something that the job needs."

@@ -76,10 +76,9 @@ class Moves:
             yield self._dated(lacker.name, day - YEAR)
         elif series[:1] > (0,):
             yield self._limited(lacker.name, f"<{series[0]}")
-        if fault.is_certain:
-            yield self._dated(lacker.name, day + YEAR if day else None)
-            if day:
-                yield from (self._dated(lacker.name, day - n * YEAR) for n in YEARS_BACK[1:])
+        yield self._dated(lacker.name, max(day, self._idea.day) + YEAR if day else None)
+        if fault.is_certain and day:
+            yield from (self._dated(lacker.name, day - n * YEAR) for n in YEARS_BACK[1:])
 
     def _to_suit_the_rest(self, fault: PackageFault) -> Iterator[Optional[Candidate]]:
         """Move the library that failed to the time of the Python, or of torch."""

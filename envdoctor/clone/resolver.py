@@ -9,7 +9,7 @@ from msgspec import field
 from envdoctor.clone.eras import YEAR
 from envdoctor.clone.releases import NEVER_BUILT, Answer, Catalogue, Release
 from envdoctor.clone.wants import Need, Want, Wants
-from envdoctor.knowledge.torch_builds import in_any_variant
+from envdoctor.knowledge.torch_builds import COMPANIONS, in_any_variant
 from envdoctor.model.python import canonical_name
 from envdoctor.model.record import Record
 from envdoctor.model.units import MajorMinor, numbers
@@ -48,6 +48,7 @@ class Terms(Record):
     kept: Mapping[str, str] = field(default_factory=dict)  # installed versions, if they will do
     options: Tuple[str, ...] = ()
     builds_unused: bool = False  # whether a package that the job does not import may be built
+    without_extras: Tuple[str, ...] = ()  # the packages whose extras need what cannot be built
 
 
 class Findings:
@@ -67,7 +68,15 @@ class Solution(Record):
     left_out: Mapping[str, str]  # why each package is not installed
     only_source: Tuple[str, ...]  # those that a build might have supplied
     cutoff: Optional[date]
+    without_extras: Tuple[str, ...]  # the packages whose extras could not be had
     python_matters: bool  # whether another Python might have avoided any of that
+
+
+class NeedsCompanions(Exception):
+    """A package requires torchvision or the like, which has to be chosen together with torch."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
 
 
 class Resolver:
@@ -95,6 +104,7 @@ class Resolver:
         self._reasons: Dict[str, str] = {}
         self._left_out: Dict[str, str] = {}
         self._only_source: Set[str] = set()
+        self._without_extras = list(terms.without_extras)
         self._python_matters = False
 
     def _dates(self) -> Iterator[str]:
@@ -127,7 +137,8 @@ class Resolver:
         limits += [f"{name}=={version}" for name, version in self._kept.items()]
         limits += [f"{name}!={version}" for name, version in self._unbuildable]
         for name, want in self._wants.items():
-            extras = f"[{','.join(want.extras)}]" if want.extras else ""
+            has_extras = want.extras and name not in self._without_extras
+            extras = f"[{','.join(want.extras)}]" if has_extras else ""
             if want.need != Need.IF_REQUIRED:
                 wanted.append(
                     name + extras + (f" @ {want.address}" if want.address else want.specifier)
@@ -229,6 +240,10 @@ class Resolver:
         if kept:
             return True
         wants = [self._wants[name] for name in named if name in self._wants]
+        extended = [w.name for w in wants if w.extras and w.name not in self._without_extras]
+        if extended and any(name not in self._wants for name in named):
+            self._without_extras.append(extended[0])
+            return True
         if len(named) == len(wants) == 1 and wants[0].exact and NO_SUCH_RELEASE.search(said):
             self._findings.refusals[self._key_of(wants[0])] = said
         # A pin on what another package depends on gives way before that package's own.
@@ -240,6 +255,10 @@ class Resolver:
         if possible:
             self._leave_out(possible[0], self._why(possible[0].name, said, named))
             return True
+        fixed = re.findall(NAME, " ".join(self._terms.fixed))
+        companions = [name for name in named if name in COMPANIONS and name not in fixed]
+        if companions:
+            raise NeedsCompanions(companions)
         self._only_source.update(sourced)
         no_wheel_ever = any(name not in NEVER_BUILT for name in NO_WHEELS.findall(said))
         hopeless = no_wheel_ever or NOT_THERE.search(said)  # on any Python, and at any date
@@ -257,7 +276,10 @@ class Resolver:
         return True
 
     def solve(self) -> Optional[Solution]:
-        """Return None if torch itself, or one of the limits, cannot be had."""
+        """Return None if torch itself, or one of the limits, cannot be had.
+
+        Raises NeedsCompanions.
+        """
         for name in {name for name, _ in self._unbuildable} & self._wants.keys():
             if self._wants[name].address:  # it has no other release
                 self._leave_out(self._wants[name], "it fails to build")
@@ -268,9 +290,14 @@ class Resolver:
                 for name in found.keys() & self._wants.keys():
                     found[name] = found[name].replace(address=self._wants[name].address or "")
                 left_out = {name: why for name, why in self._left_out.items() if name not in found}
-                only_source = tuple(sorted(self._only_source))
                 return Solution(
-                    found, self._reasons, left_out, only_source, self._cutoff, self._python_matters
+                    found,
+                    self._reasons,
+                    left_out,
+                    tuple(sorted(self._only_source)),
+                    self._cutoff,
+                    tuple(name for name in self._without_extras if name in found),
+                    self._python_matters,
                 )
             if not self._give_way(answer.refusal):
                 return None

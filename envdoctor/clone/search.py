@@ -3,12 +3,13 @@
 import shutil
 import time
 from pathlib import Path
-from typing import Callable, FrozenSet, Iterator, List, Optional, Set, Tuple
+from typing import Callable, FrozenSet, Iterator, List, Optional, Sequence, Set, Tuple
 
-from envdoctor.clone.candidates import Candidate, Candidates
+from envdoctor.clone.candidates import Candidate, Candidates, Idea
 from envdoctor.clone.installing import download_bytes
 from envdoctor.clone.moves import Moves
 from envdoctor.clone.project import Project
+from envdoctor.clone.releases import Release
 from envdoctor.clone.workbench import Tried, Unusable, Workbench
 from envdoctor.model.clone import TrialEnd
 from envdoctor.model.errors import Unknown
@@ -70,17 +71,34 @@ class Search:
         )
         self._tell(text + (f" (download: up to {format_size(size)})." if size else "."))
 
+    def _without_extras(self, candidate: Candidate, failed: Sequence[Release]) -> Optional[Idea]:
+        """Give up the extra that needs a failed release, as gym[mujoco] does, if there is one.
+
+        Otherwise uv would go back through that package's releases, to one without the extra.
+        """
+        idea = candidate.idea
+        for name, want in candidate.wants.items():
+            if failed and want.extras and name not in idea.without_extras:
+                plain = idea.replace(without_extras=(*idea.without_extras, name))
+                found = self._candidates.on(plain, candidate.python, candidate.wheels)
+                if found and any(each.name not in found.releases for each in failed):
+                    return plain
+        return None
+
     def _replacement(
         self, candidate: Candidate, unusable: Unusable, is_first: bool
     ) -> Optional[Candidate]:
         for release in unusable.releases:
-            self._candidates.refuse(candidate, release)
             verb = "installed" if release.has_wheel else "built"
             self._tell(f"{release.name} {release.version} cannot be {verb}, so it is ruled out.")
-        found = self._candidates.on(candidate.idea, candidate.python, candidate.wheels)
+        plain = self._without_extras(candidate, unusable.releases)
+        for release in unusable.releases:
+            self._candidates.refuse(candidate, release)
+        idea = plain or candidate.idea
+        found = self._candidates.on(idea, candidate.python, candidate.wheels)
         is_worse = not found or found.distance > candidate.distance
         if is_first and is_worse and not unusable.had_torch:  # another Python may keep the pin
-            return self._candidates.nearest(candidate.idea, prefers_examined=True)
+            return self._candidates.nearest(idea, prefers_examined=True)
         return found
 
     def _try(self, first: Candidate, before: Optional[Candidate] = None) -> Optional[Tried]:
@@ -157,6 +175,7 @@ class Search:
                 self._tell(f"The search ends here, because {reason}.")
                 break
             if tried:
+                tried = _with_credit_for_additions(branch.tried, tried)
                 branches += filter(None, [self._next_branch(branch, tried)])
                 fruitless = 0 if tried.progress > best.progress else fruitless + 1
                 best = max(best, tried, key=_merit)
@@ -165,6 +184,16 @@ class Search:
 
 def _torch_of(candidate: Candidate) -> Tuple[object, ...]:
     return candidate.python, candidate.wheels[0].version
+
+
+def _with_credit_for_additions(before: Tried, tried: Tried) -> Tried:
+    """Supplying what was absent is progress, even if the next error is on an earlier line."""
+    absent = [fault for fault in before.attempt.faults if fault.is_absent]
+    only_adds = before.candidate.key < tried.candidate.key
+    is_supplied = absent and only_adds and not any(map(tried.attempt.still_has, absent))
+    if is_supplied and tried.end == before.end and tried.progress <= before.progress:
+        return tried.replace(attempt=tried.attempt.replace(reach=(*before.attempt.reach, 0)))
+    return tried
 
 
 def _merit(tried: Tried) -> Tuple[object, ...]:

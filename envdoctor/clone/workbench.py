@@ -41,6 +41,9 @@ ABOUT_THE_USERS_PART = re.compile(
     r"|download|\blog ?in\b|gated|api.key|\b40[13]\b|(Connection|HTTP|URL)\w{0,20}Error"
     r"|not compiled with CUDA|CUDA (is )?(not |un)available|no GPU|out of memory"
 )
+ABOUT_A_GPU = re.compile(r"(?i)gpu|cuda|nvidia")
+# A library may also fail to find what only its other releases have, as gym does with Pendulum-v1.
+ABOUT_A_RELEASE = re.compile(r"(?i)valid versions|version.{0,40}(not|n't) (found|exist)|regist")
 
 
 class Unusable(Exception):
@@ -74,7 +77,7 @@ class Tried(Record):
         return self.end not in (TrialEnd.IMPORTS_FAIL, TrialEnd.JOB_FAILS)
 
 
-def _end(attempt: Attempt, seen: Optional[Rehearsal]) -> TrialEnd:
+def _end(attempt: Attempt, seen: Optional[Rehearsal], gpus: int) -> TrialEnd:
     if attempt.works:
         return TrialEnd.STEPPED if seen else TrialEnd.IMPORTS_WORK
     if attempt.imports.failed or attempt.reach == NOWHERE:
@@ -85,6 +88,10 @@ def _end(attempt: Attempt, seen: Optional[Rehearsal]) -> TrialEnd:
     if not error or error.fault in USERS_PART:
         return TrialEnd.NEEDS_USER
     text = " ".join((error.text, *error.evidence))
+    if ABOUT_A_RELEASE.search(error.text) and any(fault.lacker for fault in attempt.faults):
+        return TrialEnd.JOB_FAILS
+    if not gpus and ABOUT_A_GPU.search(error.text):
+        return TrialEnd.NEEDS_USER
     no_cure = ABOUT_THE_USERS_PART.search(text) or re.search(ABOUT_THE_MACHINE, text)
     return TrialEnd.NEEDS_USER if no_cure else TrialEnd.JOB_FAILS
 
@@ -186,7 +193,8 @@ class Workbench:
         last = seen[-1] if seen else None
         errors = [fault.error for fault in attempt.faults]
         errors += [last.own_error.text if last.own_error else last.unfinished or ""] if last else []
-        return Tried(candidate, attempt, _end(attempt, last), next(iter(errors), ""))
+        end = _end(attempt, last, project.target.gpus)
+        return Tried(candidate, attempt, end, next(iter(errors), ""))
 
     def tried(self, candidate: Candidate) -> Tried:
         """Raises Unusable if the candidate has to be chosen again."""

@@ -16,6 +16,7 @@ ANYWHERE = {
     OwnFault.ARGUMENTS: (
         r"error: (unrecognized arguments|the following arguments are required|argument \S)"
         r"|error: (ambiguous option|one of the arguments)|Error: (No such|Missing) (option|argum)"
+        r"|Error: (Invalid value for ['\"]?-|--[\w-]{1,60}: )"
         r"|^(ArgumentError|ArgumentTypeError|MissingMandatoryValue|InterpolationKeyError"
         r"|Config(Attribute|Key)Error|(MissingConfig|OverrideParse)Exception|NoSuchOption"
         r"|MissingParameter|BadParameter|No(Section|Option)Error):"

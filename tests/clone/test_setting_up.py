@@ -1,10 +1,12 @@
 """Small projects with each kind of obstacle, set up from a local index."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import zipfile
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from tests.support.helpers import (
     make_venv,
     need,
     run,
+    site_of,
     write,
 )
 from tests.support.shelf import Shelf
@@ -203,6 +206,70 @@ def test_archives_whose_builds_need_torch_get_the_one_that_is_chosen(shelf):
     assert '--no-build-isolation "scatter==1.0"' in Path("requirements.lock").read_text()
     assert "broken is left out, because it fails to build" in cautions(fixed)
     assert "Trial 2" not in fixed.err
+
+
+WRITES_ITS_VERSION = "open('timm/version.py', 'w').write('number = 1')\nopen({!r}, 'w')\n"
+COMPILES = """
+from setuptools import Extension, setup
+setup(name="timm", packages=["timm"], ext_modules=[Extension("timm.version", ["version.c"])])
+"""
+EXTENSION = """
+#include <Python.h>
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "version"};
+PyMODINIT_FUNC PyInit_version(void) { return PyModule_Create(&module); }
+"""
+
+
+@pytest.mark.parametrize("setup", [WRITES_ITS_VERSION, COMPILES], ids=["written", "compiled"])
+def test_a_module_that_the_projects_setup_makes_is_built_in_the_sandbox(shelf, setup):
+    """The index has a package of the project's name, which must not take the project's place."""
+    if setup is COMPILES:
+        need(shutil.which("cc"), "this needs a C compiler")
+        for part in ("setuptools", "_distutils_hack", "distutils-precedence.pth"):
+            (shelf.site / part).symlink_to(site_of(sys.prefix) / part)
+    shelf.release("timm", "1.0", {"timm/__init__.py": "", "timm/version.py": ""})
+    shelf.install("torch==2.5.1")
+    write("timm/__init__.py", "from .version import *")
+    write("setup.py", setup.format(str(shelf.marker)) if setup is WRITES_ITS_VERSION else setup)
+    write("version.c", EXTENSION)
+    project("import torch, timm")
+    before = fingerprint(".")
+    refused = fix(shelf.python, *APPLY, "--rehearse")
+    assert refused.statuses == [("job.import-path", "unsafe", "skipped")], refused
+    fixed = fix(shelf.python, *APPLY, "--rehearse", "--unsafe")
+    assert fixed.statuses[:1] == [("job.import-path", "unsafe", "verified")], fixed
+    assert shelf.runs() and "timm" not in shelf.versions() and not shelf.marker.exists()
+    assert len(fingerprint(".")) == len(before) + 1
+    assert envdoctor("undo").status == 0 and fingerprint(".") == before
+
+
+def test_a_package_that_needs_torchvision_gets_a_torch_that_has_one(shelf):
+    shelf.release("torchvision", "0.15.2", "", "torch==2.0.1", date="2023-05-08")
+    shelf.release("timm", "1.0", "", "torchvision", date="2023-01-01")
+    project("import timm", README_md="A model.")
+    install = fix(shelf.python).json["fixes"][0]["steps"][0]["description"]
+    assert "torch 2.0.1, timm 1.0, torchvision 0.15.2" in install
+
+
+def test_an_extra_that_cannot_be_built_is_left_out(shelf):
+    extra = 'mujoco; extra == "mujoco"\nProvides-Extra: mujoco'
+    shelf.release("gym", "0.9", "", date="2020-01-01")
+    shelf.release("gym", "0.26", "", extra, date="2022-10-01")
+    shelf.source_release("mujoco", "1.0", "", setup="1 / 0")
+    project("import torch, gym", date.today(), requirements_txt="gym[mujoco]\n")
+    fixed = fix(shelf.python, *APPLY, "--unsafe")
+    assert fixed.status == 0 and locked() == ["gym==0.26", "torch==2.5.1"], fixed
+    assert "gym is installed without its extras (mujoco)" in cautions(fixed)
+
+
+@pytest.mark.parametrize("error", ["No supported gpu backend found!", "Something else"])
+def test_a_package_that_was_absent_stays_although_an_earlier_line_then_fails(shelf, error):
+    script = f"import torch\nraise ValueError({error!r},\n  *eval('__import__(\"tqdm\")').__all__)"
+    shelf.release("tqdm", "4.0", "__all__ = []", date="2022-06-01")
+    project(script, README_md="A model.")
+    fixed = fix(shelf.python, *APPLY, "--rehearse")
+    assert [each[0] for each in fixed.statuses if each[2] == "verified"] == ["torch.missing"]
+    assert "tqdm" in shelf.versions() and ("Trial 3" in fixed.err) == ("gpu" not in error)
 
 
 def test_a_wrong_pin_gives_way_before_another_torch_is_downloaded(shelf):
