@@ -107,7 +107,9 @@ class Run:
         other = self.empty.with_name("other")
         self.uv("venv", "--no-project", "--python", self.python, other)
         install = ("pip", "install", "--dry-run", "--python", other, "-r", lock_file)
-        return self.uv(*install, "--directory", Path(lock_file).parent).returncode == 0
+        done = self.uv(*install, "--directory", Path(lock_file).parent)
+        self.log += f"\n$ uv pip install -r {lock_file}\n{done.stderr}" if done.returncode else ""
+        return done.returncode == 0
 
     def score(self):
         case, before = self.case, listing(self.project, self.empty)

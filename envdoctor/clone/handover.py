@@ -7,12 +7,13 @@ from typing import Iterator, Mapping, Optional
 from envdoctor.apply import journal as journals
 from envdoctor.apply.environments import EnvironmentTrace, python_in
 from envdoctor.clone.candidates import Candidate
+from envdoctor.clone.imports import IMPORT_LINE
 from envdoctor.clone.project import Project
 from envdoctor.formats.text import shown_path
 from envdoctor.model.errors import UsageError
 from envdoctor.model.plans import Handover
 from envdoctor.model.shell import C_SHELLS, POWERSHELLS, Shell, hide_credentials
-from envdoctor.packages.project_layout import installable
+from envdoctor.packages.project_layout import installable, source_text
 
 
 def activation(folder: str, shell: Shell) -> str:
@@ -51,6 +52,13 @@ def _without_login(url: str) -> str:
     return bare if hide_credentials(bare) == bare else hide_credentials(bare.partition("?")[0])
 
 
+def _builds_by_itself(project: Project, folder: str) -> bool:
+    """Return False if its setup.py needs other packages, which installers hide from a build."""
+    text = source_text(os.path.join(folder, "setup.py"))
+    imported = {name.partition(".")[0] for name in IMPORT_LINE.findall(text)} - {"setuptools"}
+    return "setup_requires" not in text and all(map(project.finder.was_standard, imported))
+
+
 def _own_lines(project: Project, candidate: Candidate) -> Iterator[str]:
     """Yield the project itself, if installing it leaves the other versions as they are."""
     as_declared = not candidate.broken_pins and not candidate.solution.left_out
@@ -58,7 +66,10 @@ def _own_lines(project: Project, candidate: Candidate) -> Iterator[str]:
         folder = installable(path)
         relative = os.path.relpath(folder or path, project.declared.folder).replace(os.sep, "/")
         relative = relative if relative.startswith(".") else f"./{relative}"
-        if folder and as_declared and " " not in relative:
+        if folder and not _builds_by_itself(project, folder):
+            options = "--no-deps --no-build-isolation"
+            yield f"# Then install the project itself: pip install {options} -e {relative}"
+        elif folder and as_declared and " " not in relative:
             yield f"-e {relative}"
         elif folder:
             yield f"# Then install the project itself: pip install --no-deps -e {relative}"

@@ -251,6 +251,17 @@ def test_a_package_that_needs_torchvision_gets_a_torch_that_has_one(shelf):
     assert "torch 2.0.1, timm 1.0, torchvision 0.15.2" in install
 
 
+@pytest.mark.parametrize("imported, is_listed", [("os, setuptools", True), ("torch", False)])
+def test_the_lock_file_lists_the_project_only_if_an_installer_can_build_it(
+    shelf, imported, is_listed
+):
+    write("src/lab/__init__.py", "")
+    write("setup.py", f"import {imported}")
+    project("import torch, lab")
+    assert fix(shelf.python, *APPLY).status == 0
+    assert ("-e ." in locked()) == is_listed
+
+
 def test_an_extra_that_cannot_be_built_is_left_out(shelf):
     extra = 'mujoco; extra == "mujoco"\nProvides-Extra: mujoco'
     shelf.release("gym", "0.9", "", date="2020-01-01")
