@@ -130,6 +130,7 @@ def _holds_data(directory: Path) -> bool:
 def remove(folder: str, names: Iterable[str]) -> None:
     """Remove files, their compiled copies, and the folders that this leaves empty."""
     emptied: Set[Path] = set()
+    holders: Set[Path] = set()
     for name in names:
         path = Path(folder, name)
         files = [path]
@@ -140,8 +141,10 @@ def remove(folder: str, names: Iterable[str]) -> None:
                 file.unlink()
             elif file.is_dir():
                 emptied.add(file)
-            inside = (parent for parent in file.parents if Path(folder) in parent.parents)
-            emptied.update(p for p in inside if ".." not in p.parts or _holds_data(p))
+            holders.add(file.parent)
+    for parent in {each for holder in holders for each in (holder, *holder.parents)}:
+        if Path(folder) in parent.parents and (".." not in parent.parts or _holds_data(parent)):
+            emptied.add(parent)
     for directory in sorted(emptied, key=lambda p: len(p.parts), reverse=True):
         with contextlib.suppress(OSError):
             directory.rmdir()
