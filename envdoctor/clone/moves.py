@@ -171,6 +171,8 @@ class Moves:
         """Those that change none of the packages in the error come last."""
         unlikely = []
         for candidate in self._by_distance():
+            if all(each.startswith("nvidia-") for each in candidate.key ^ self._base.key):
+                continue
             if not self._faults or any(self._may_end(each, candidate) for each in self._faults):
                 yield candidate
             elif candidate.wheels == self._base.wheels:  # it is not worth a download of torch

@@ -87,10 +87,12 @@ def _end(attempt: Attempt, seen: Optional[Rehearsal], gpus: int) -> TrialEnd:
         return TrialEnd.JOB_FAILS
     if not error or error.fault in USERS_PART:
         return TrialEnd.NEEDS_USER
-    text = " ".join((error.text, *error.evidence))
-    if ABOUT_A_RELEASE.search(error.text) and any(fault.lacker for fault in attempt.faults):
+    # A fault has the error behind any wrapper, such as Hydra's.
+    said = " ".join((error.text, *(fault.error for fault in attempt.faults)))
+    text = " ".join((said, *error.evidence))
+    if ABOUT_A_RELEASE.search(said) and any(fault.lacker for fault in attempt.faults):
         return TrialEnd.JOB_FAILS
-    if not gpus and ABOUT_A_GPU.search(error.text):
+    if not gpus and ABOUT_A_GPU.search(said):
         return TrialEnd.NEEDS_USER
     no_cure = ABOUT_THE_USERS_PART.search(text) or re.search(ABOUT_THE_MACHINE, text)
     return TrialEnd.NEEDS_USER if no_cure else TrialEnd.JOB_FAILS

@@ -37,7 +37,10 @@ from envdoctor.process.scratch import scratch_folder
 BUDGET_IN_TIMEOUTS = 10  # with the default --timeout, ten minutes
 SECONDS_TO_NAME_A_PIN = 60
 MOST_TO_COMPILE = 4 * 2**20  # bytes. PyYAML has less compiled code than this, and pandas has more
-ABOUT_THE_MACHINE = r"(?i)CUDA_HOME|nvcc|NVIDIA driver|no CUDA|No space left|Permission denied"
+ABOUT_THE_MACHINE = (
+    r"(?i)CUDA_HOME|nvcc|NVIDIA driver|no CUDA|no supported gpu|no GPUs? (is |are )?available"
+    r"|You requested gpu|No space left|Permission denied"
+)
 
 
 def date_of_project(target: Target, *paths: str) -> Optional[str]:
