@@ -10,7 +10,7 @@ from envdoctor.clone.project import Project
 from envdoctor.clone.releases import TORCHES
 from envdoctor.clone.wants import Need, distribution_for
 from envdoctor.clone.workbench import Tried
-from envdoctor.knowledge.system_libraries import wheel_without
+from envdoctor.knowledge.system_libraries import wheel_with, wheel_without
 from envdoctor.model.imports import OwnModuleKind
 from envdoctor.model.package_faults import FaultKind, PackageFault, Party
 from envdoctor.model.units import numbers
@@ -93,18 +93,22 @@ class Moves:
         elif day < floor and (self._idea.cutoff or self._idea.day) < floor:
             yield self._dated(failed.name, floor)
 
+    def _for_system_library(self, fault: PackageFault) -> Iterator[Optional[Candidate]]:
+        idea, asker, supplier = self._idea, fault.asker, wheel_with(fault.what)
+        other = asker and wheel_without(asker.name, fault.what)
+        if asker and other:
+            limits = {**idea.limits, other: f"<={asker.version}"}
+            swapped = idea.replace(added=(*idea.added, other), dropped=(*idea.dropped, asker.name))
+            yield self._same_torch(swapped.replace(limits=limits))
+        elif supplier:
+            yield self._same_torch(idea.replace(added=(*idea.added, supplier)))
+        elif fault.what.startswith(OF_TORCH):
+            yield from self._to_suit_the_rest(fault)
+
     def _for_fault(self, fault: PackageFault) -> Iterator[Optional[Candidate]]:
         idea, lacker, asker = self._idea, fault.lacker, fault.asker
         if fault.kind == FaultKind.SYSTEM_LIBRARY:
-            other = asker and wheel_without(asker.name, fault.what)
-            if asker and other:
-                limits = {**idea.limits, other: f"<={asker.version}"}
-                swapped = idea.replace(
-                    added=(*idea.added, other), dropped=(*idea.dropped, asker.name)
-                )
-                yield self._same_torch(swapped.replace(limits=limits))
-            elif fault.what.startswith(OF_TORCH):
-                yield from self._to_suit_the_rest(fault)
+            yield from self._for_system_library(fault)
             return
         if lacker and fault.specifier:
             yield self._limited(lacker.name, fault.specifier)

@@ -58,6 +58,7 @@ LIBRARIES = {
     "cairo": _alone("libcairo2"),
     "fontconfig": _alone("libfontconfig1"),
     "magic": _alone("libmagic1"),
+    "mpi": _alone("libopenmpi-dev", "openmpi"),
     "numa": _alone("libnuma1"),
     "openblas": _alone("libopenblas0-pthread"),
     "openslide": _alone("libopenslide0"),
@@ -78,6 +79,8 @@ _HEADLESS = {
     "opencv-python": "opencv-python-headless",
     "opencv-contrib-python": "opencv-contrib-python-headless",
 }
+# Wheels that install a library into the environment, where the package that needs it looks first.
+_IN_A_WHEEL = {"mpi": "mpich"}
 
 
 def _stem(file: str) -> str:
@@ -97,3 +100,8 @@ def wheel_without(distribution: str, library: str) -> Optional[str]:
     """Return a distribution with the same modules and versions that does not load the library."""
     known = library_named(library)
     return _HEADLESS.get(distribution) if known and known.for_display else None
+
+
+def wheel_with(library: str) -> Optional[str]:
+    """Return a distribution that supplies the library itself."""
+    return _IN_A_WHEEL.get(_stem(library))

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import textwrap
 import zipfile
 from datetime import date
 from pathlib import Path
@@ -260,6 +261,18 @@ def test_the_lock_file_lists_the_project_only_if_an_installer_can_build_it(
     project("import torch, lab")
     assert fix(shelf.python, *APPLY).status == 0
     assert ("-e ." in locked()) == is_listed
+
+
+def test_a_system_library_that_a_wheel_supplies_is_added(shelf):
+    loads = """
+        import importlib.util
+        if not importlib.util.find_spec("mpich"):
+            raise ImportError("libmpi.so.40: cannot open shared object file")
+    """
+    shelf.release("mpi4py", "4.1", textwrap.dedent(loads), date="2024-01-01")
+    shelf.release("mpich", "4.3", date="2025-06-01")
+    project("import torch, mpi4py", README_md="A model.")
+    assert fix(shelf.python, *APPLY).status == 0 and "mpich==4.3" in locked()
 
 
 def test_an_extra_that_cannot_be_built_is_left_out(shelf):
