@@ -56,7 +56,7 @@ OWN_REMEDIES = {
         Sign(r"is not a valid directory|Dataset not found", LAST_RESORT),
     ],
 )
-def path_missing(source: SourceReading) -> Iterator[Finding]:
+def path_missing(source: SourceReading, rehearsal: Optional[Rehearsal]) -> Iterator[Finding]:
     """A file or folder that the job reads does not exist.
 
     Before a run, envdoctor checks the input paths in your command and your config files. It does
@@ -65,8 +65,11 @@ def path_missing(source: SourceReading) -> Iterator[Finding]:
     Remedy: Correct the path, or put the data there. A relative path starts from the folder in which
     you run the job.
     """
+    stepped = rehearsal and rehearsal.stepped
     for missing in source.here.missing_paths:
-        yield (error if missing.certain else warning)(
+        # If only its name says that it is an input, a job that has trained without it knows better.
+        is_certain = missing.certain and (missing.opened_at or not stepped)
+        yield (error if is_certain else warning)(
             f"{missing.key} is set to {missing.path}, which does not exist.",
             evidence=[f"the job opens it at {missing.opened_at}" if missing.opened_at else None],
             location=missing.location,

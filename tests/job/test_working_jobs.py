@@ -254,6 +254,12 @@ def test_a_path_that_the_job_may_create_is_a_warning(body, expected):
     assert read(job, only=("job.path-missing",), arguments=["--data-dir=absent"]) == {expected}
 
 
+def test_a_word_from_which_the_job_builds_a_name_is_not_a_path():
+    parse = "import argparse\np = argparse.ArgumentParser()\np.add_argument('--train_dir')\n"
+    job = f"{LOADERS}{parse}os.makedirs('Video_' + p.parse_args().train_dir)"
+    assert not read(job, only=("job.path-missing",), arguments=["--train_dir=default"])
+
+
 @pytest.mark.parametrize(
     "above, test, unguarded",
     [

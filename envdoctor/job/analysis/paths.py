@@ -162,6 +162,15 @@ class Paths:
         given = (self._full(each) for value in self._given_away for each in options(value))
         return self._fetches or any(other and _is_within(other, path) for other in given)
 
+    def _is_part_of_a_name(self, text: str) -> bool:
+        """Whether the job builds another file's name from this word, as in Video_default."""
+        cwd = self.state.scenario.target.cwd
+        used = (
+            path[len(cwd) :] for path in (*self._created, *self._tested) if _is_within(path, cwd)
+        )
+        names = {name for path in used for name in path.split(os.sep)} - {text}
+        return bool(re.fullmatch(r"[\w-]+", text)) and any(text in name for name in names)
+
     def missing(self) -> Iterator[MissingPath]:
         """Yield each input path that does not exist, and that the job does not create."""
         cwd = self.state.scenario.target.cwd
@@ -178,7 +187,9 @@ class Paths:
                 continue
             opened = next((at for each, at in self._opened.items() if _is_within(each, path)), None)
             if not opened and (
-                not _named_as_input(key, str(entry.value)) or _found_nearby(entry, cwd, folders)
+                not _named_as_input(key, str(entry.value))
+                or _found_nearby(entry, cwd, folders)
+                or self._is_part_of_a_name(str(entry.value))
             ):
                 continue
             reported.add(path)
