@@ -6,10 +6,10 @@ from typing import Iterator, List, Optional, Sequence, Tuple
 
 from envdoctor.clone.candidates import Candidate, Candidates, Idea
 from envdoctor.clone.eras import YEAR, wheels_since
+from envdoctor.clone.outcomes import Tried
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import TORCHES
 from envdoctor.clone.wants import Need, distribution_for
-from envdoctor.clone.workbench import Tried
 from envdoctor.knowledge.system_libraries import wheel_with, wheel_without
 from envdoctor.model.imports import OwnModuleKind
 from envdoctor.model.package_faults import FaultKind, PackageFault, Party
@@ -101,7 +101,11 @@ class Moves:
             swapped = idea.replace(added=(*idea.added, other), dropped=(*idea.dropped, asker.name))
             yield self._same_torch(swapped.replace(limits=limits))
         elif supplier:
-            yield self._same_torch(idea.replace(added=(*idea.added, supplier)))
+            yield self._same_torch(
+                idea.replace(
+                    added=(*idea.added, supplier), cutoffs={**idea.cutoffs, supplier: None}
+                )
+            )
         elif fault.what.startswith(OF_TORCH):
             yield from self._to_suit_the_rest(fault)
 

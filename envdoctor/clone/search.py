@@ -8,9 +8,10 @@ from typing import Callable, FrozenSet, Iterator, List, Optional, Sequence, Set,
 from envdoctor.clone.candidates import Candidate, Candidates, Idea
 from envdoctor.clone.installing import download_bytes
 from envdoctor.clone.moves import Moves
+from envdoctor.clone.outcomes import Tried, in_light_of
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import Release
-from envdoctor.clone.workbench import Tried, Unusable, Workbench
+from envdoctor.clone.workbench import Unusable, Workbench
 from envdoctor.model.clone import TrialEnd
 from envdoctor.model.errors import Unknown
 from envdoctor.model.record import Record
@@ -175,7 +176,7 @@ class Search:
                 self._tell(f"The search ends here, because {reason}.")
                 break
             if tried:
-                tried = _with_credit_for_additions(branch.tried, tried)
+                tried = in_light_of(branch.tried, tried)
                 branches += filter(None, [self._next_branch(branch, tried)])
                 fruitless = 0 if tried.progress > best.progress else fruitless + 1
                 best = max(best, tried, key=_merit)
@@ -184,16 +185,6 @@ class Search:
 
 def _torch_of(candidate: Candidate) -> Tuple[object, ...]:
     return candidate.python, candidate.wheels[0].version
-
-
-def _with_credit_for_additions(before: Tried, tried: Tried) -> Tried:
-    """Supplying what was absent is progress, even if the next error is on an earlier line."""
-    absent = [fault for fault in before.attempt.faults if fault.is_absent]
-    only_adds = before.candidate.key < tried.candidate.key
-    is_supplied = absent and only_adds and not any(map(tried.attempt.still_has, absent))
-    if is_supplied and tried.end == before.end and tried.progress <= before.progress:
-        return tried.replace(attempt=tried.attempt.replace(reach=(*before.attempt.reach, 0)))
-    return tried
 
 
 def _merit(tried: Tried) -> Tuple[object, ...]:

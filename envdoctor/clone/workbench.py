@@ -5,13 +5,14 @@ import itertools
 import os
 import re
 from pathlib import Path
-from typing import List, Optional, Sequence, Tuple
+from typing import List, Sequence
 
 from envdoctor.apply.base import Workplace
 from envdoctor.apply.environments import python_in, site_in
 from envdoctor.clone.building import Builder
 from envdoctor.clone.candidates import Candidate, Candidates
 from envdoctor.clone.installing import Installing, download_bytes
+from envdoctor.clone.outcomes import Tried, judged
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import Release
 from envdoctor.formats.text import read_text
@@ -20,30 +21,17 @@ from envdoctor.knowledge.torch_builds import accepts
 from envdoctor.model.clone import TrialEnd
 from envdoctor.model.errors import StepFailed, Unknown
 from envdoctor.model.job import Launch, Rehearsal
-from envdoctor.model.job_errors import OwnFault
 from envdoctor.model.python import packages_in
-from envdoctor.model.record import Record
 from envdoctor.model.requirements import ProjectRequirements
 from envdoctor.model.settings import Target
 from envdoctor.model.units import count, format_size
-from envdoctor.packages.cure import ABOUT_THE_MACHINE
 from envdoctor.packages.installed import Installed
-from envdoctor.packages.trials import NOWHERE, Attempt, Job, Trials
+from envdoctor.packages.trials import Attempt, Job, Trials
 from envdoctor.process.containment.trial import NoWallHolds
 from envdoctor.process.scratch import remove_scratch
 
 PYTHONS = re.compile(r"^Requires-Python:(.{1,200})", re.MULTILINE)
 BUILD_TOOLS = ("setuptools", "wheel", "pip", "packaging", "numpy", "cython")
-USERS_PART = (OwnFault.FILE, OwnFault.DATA, OwnFault.ARGUMENTS)
-# Other errors that no version of a package cures: missing data, a login, and the lack of a GPU.
-ABOUT_THE_USERS_PART = re.compile(
-    r"(?i)not found|not exist|no such file|(cannot|could ?n.t|can't|could not) find|found 0 "
-    r"|download|\blog ?in\b|gated|api.key|\b40[13]\b|(Connection|HTTP|URL)\w{0,20}Error"
-    r"|not compiled with CUDA|CUDA (is )?(not |un)available|no GPU|out of memory"
-)
-ABOUT_A_GPU = re.compile(r"(?i)gpu|cuda|nvidia")
-# A library may also fail to find what only its other releases have, as gym does with Pendulum-v1.
-ABOUT_A_RELEASE = re.compile(r"(?i)valid versions|version.{0,40}(not|n't) (found|exist)|regist")
 
 
 class Unusable(Exception):
@@ -52,50 +40,6 @@ class Unusable(Exception):
     def __init__(self, releases: Sequence[Release], had_torch: bool = True) -> None:
         self.releases = releases
         self.had_torch = had_torch  # whether torch was downloaded before that was found out
-
-
-class Tried(Record):
-    """A candidate, and what became of the job in it."""
-
-    candidate: Candidate
-    attempt: Attempt
-    end: TrialEnd
-    error: str = ""
-
-    @property
-    def progress(self) -> Tuple[object, ...]:
-        return self.end.rank, self.attempt.reach
-
-    @property
-    def is_vague(self) -> bool:
-        """Whether its error may as well be a mistake in the job, which no version cures."""
-        return not any(fault.is_certain for fault in self.attempt.faults)
-
-    @property
-    def is_final(self) -> bool:
-        """Whether no other environment could take the job further."""
-        return self.end not in (TrialEnd.IMPORTS_FAIL, TrialEnd.JOB_FAILS)
-
-
-def _end(attempt: Attempt, seen: Optional[Rehearsal], gpus: int) -> TrialEnd:
-    if attempt.works:
-        return TrialEnd.STEPPED if seen else TrialEnd.IMPORTS_WORK
-    if attempt.imports.failed or attempt.reach == NOWHERE:
-        return TrialEnd.IMPORTS_FAIL
-    error = seen.own_error if seen else None
-    if any(fault.is_certain and not fault.is_misspelling for fault in attempt.faults):
-        return TrialEnd.JOB_FAILS
-    if not error or error.fault in USERS_PART:
-        return TrialEnd.NEEDS_USER
-    # A fault has the error behind any wrapper, such as Hydra's.
-    said = " ".join((error.text, *(fault.error for fault in attempt.faults)))
-    text = " ".join((said, *error.evidence))
-    if ABOUT_A_RELEASE.search(said) and any(fault.lacker for fault in attempt.faults):
-        return TrialEnd.JOB_FAILS
-    if not gpus and ABOUT_A_GPU.search(said):
-        return TrialEnd.NEEDS_USER
-    no_cure = ABOUT_THE_USERS_PART.search(text) or re.search(ABOUT_THE_MACHINE, text)
-    return TrialEnd.NEEDS_USER if no_cure else TrialEnd.JOB_FAILS
 
 
 def _is_runnable(launch: Launch) -> bool:
@@ -192,11 +136,7 @@ class Workbench:
             )
         except NoWallHolds:
             return Tried(candidate, Attempt({}, installed), TrialEnd.UNTRIED)
-        last = seen[-1] if seen else None
-        errors = [fault.error for fault in attempt.faults]
-        errors += [last.own_error.text if last.own_error else last.unfinished or ""] if last else []
-        end = _end(attempt, last, project.target.gpus)
-        return Tried(candidate, attempt, end, next(iter(errors), ""))
+        return judged(candidate, attempt, seen[-1] if seen else None, project.target.gpus)
 
     def tried(self, candidate: Candidate) -> Tried:
         """Raises Unusable if the candidate has to be chosen again."""

@@ -270,9 +270,25 @@ def test_a_system_library_that_a_wheel_supplies_is_added(shelf):
             raise ImportError("libmpi.so.40: cannot open shared object file")
     """
     shelf.release("mpi4py", "4.1", textwrap.dedent(loads), date="2024-01-01")
+    shelf.release("mpich", "0.0.0", module="placeholder", date="2020-01-01")
     shelf.release("mpich", "4.3", date="2025-06-01")
     project("import torch, mpi4py", README_md="A model.")
     assert fix(shelf.python, *APPLY).status == 0 and "mpich==4.3" in locked()
+
+
+def test_an_error_that_the_job_raises_on_purpose_ends_the_search(shelf):
+    script = "import torch\nraise RuntimeError('Put your images in imgs')\n"
+    project(script, README_md="A model.")
+    fixed = fix(shelf.python, *APPLY, "--rehearse")
+    assert "Trial 2" not in fixed.err and locked() == ["torch==2.5.1"], fixed
+
+
+def test_a_failure_in_the_handler_of_an_error_is_not_progress(shelf):
+    shelf.release("torch", "2.5.1", "class OutOfMemoryError(Exception): ...", date="2024-10-29")
+    script = "import torch\ntry:\n    [] < 1\nexcept torch.OutOfMemoryError:\n    pass\n"
+    project(script, README_md="A model.")
+    fixed = fix(shelf.python, *APPLY, "--rehearse")
+    assert "torch 2.0.1" in fixed.err and locked() == ["torch==2.5.1"], fixed
 
 
 def test_an_extra_that_cannot_be_built_is_left_out(shelf):
@@ -288,7 +304,7 @@ def test_an_extra_that_cannot_be_built_is_left_out(shelf):
 
 @pytest.mark.parametrize("error", ["No supported gpu backend found!", "Something else"])
 def test_a_package_that_was_absent_stays_although_an_earlier_line_then_fails(shelf, error):
-    script = f"import torch\nraise ValueError({error!r},\n  *eval('__import__(\"tqdm\")').__all__)"
+    script = f"import torch\nint({error!r},\n  *eval('__import__(\"tqdm\")').__all__)"
     shelf.release("tqdm", "4.0", "__all__ = []", date="2022-06-01")
     project(script, README_md="A model.")
     fixed = fix(shelf.python, *APPLY, "--rehearse")
