@@ -23,7 +23,7 @@ from envdoctor.model.requirements import ProjectRequirement
 from envdoctor.model.settings import Target
 from envdoctor.model.units import MajorMinor
 
-README = re.compile(r"(?i)(readme|install(ation)?|getting.started)(\.(md|rst|txt|markdown))?")
+README = re.compile(r"(?i)(readme|install(ation)?|get(ting)?.started)(\.(md|rst|txt|markdown))?")
 OWN_LOCK = "requirements.lock"
 INDEX_OPTION = re.compile(
     r"(?<!\S)(--(?:extra-)?index-url|-i|--find-links|-f)[ =]{1,9}[\"']?((?:https?|file)://[^\s\"'`]+)"

@@ -66,7 +66,7 @@ class Moves:
         """Move the one library that lacks something: back by a series or more, and then forward."""
         series, day = numbers(lacker.version)[:2], self._day_of(lacker)
         asked = self._day_of(fault.asker)
-        if asked and day and asked > day + MONTH:
+        if asked and day and abs(asked - day) > MONTH:
             yield self._dated(lacker.name, asked)
         if not fault.asker and day and day > self._idea.day + MONTH:
             yield self._dated(lacker.name, self._idea.day)

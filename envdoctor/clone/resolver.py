@@ -15,7 +15,7 @@ from envdoctor.model.record import Record
 from envdoctor.model.units import MajorMinor, numbers
 
 MOST_STEPS = 300
-MOST_FAILED_BUILDS = 2  # of one package. After that, only its wheels count
+MOST_FAILED_BUILDS = 3  # of one package. After that, only its wheels count
 MOST_UNDATED = 3  # packages. With more, the index is taken to have no dates at all
 NAME = r"[A-Za-z0-9][\w.-]{0,80}"
 # How uv names a package: before a version, in backticks, or after one of these words.

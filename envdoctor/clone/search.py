@@ -2,10 +2,12 @@
 
 import shutil
 import time
+from datetime import date
 from pathlib import Path
-from typing import Callable, FrozenSet, Iterator, List, Optional, Sequence, Set, Tuple
+from typing import Callable, Dict, FrozenSet, Iterator, List, Optional, Sequence, Set, Tuple
 
 from envdoctor.clone.candidates import Candidate, Candidates, Idea
+from envdoctor.clone.eras import YEAR
 from envdoctor.clone.installing import download_bytes
 from envdoctor.clone.moves import Moves
 from envdoctor.clone.outcomes import Tried, in_light_of
@@ -95,7 +97,9 @@ class Search:
         plain = self._without_extras(candidate, unusable.releases)
         for release in unusable.releases:
             self._candidates.refuse(candidate, release)
-        idea = plain or candidate.idea
+        idea = plain or candidate.idea.replace(
+            cutoffs={**candidate.idea.cutoffs, **_later(candidate, unusable.releases)}
+        )
         found = self._candidates.on(idea, candidate.python, candidate.wheels)
         is_worse = not found or found.distance > candidate.distance
         if is_first and is_worse and not unusable.had_torch:  # another Python may keep the pin
@@ -108,6 +112,8 @@ class Search:
         announced = None
         for _ in range(MOST_REPLACEMENTS):
             if not candidate or candidate.key in self._seen:
+                break
+            if before and len(candidate.lacking) > len(before.lacking):
                 break
             if not self.workbench.has_python(candidate):
                 self._tell(f"Python {candidate.python} could not be fetched with uv or conda.")
@@ -185,6 +191,17 @@ class Search:
 
 def _torch_of(candidate: Candidate) -> Tuple[object, ...]:
     return candidate.python, candidate.wheels[0].version
+
+
+def _later(candidate: Candidate, failed: Sequence[Release]) -> Dict[str, date]:
+    """Return later cutoffs for these. What breaks a build is likelier to be mended than new."""
+    cutoff = candidate.solution.cutoff
+    days = ((each.name, each.day + YEAR / 2) for each in failed if each.day and not each.has_wheel)
+    return {
+        name: day
+        for name, day in days
+        if cutoff and day > (candidate.idea.cutoffs.get(name, cutoff) or date.max)
+    }
 
 
 def _merit(tried: Tried) -> Tuple[object, ...]:

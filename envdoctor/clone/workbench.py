@@ -130,10 +130,13 @@ class Workbench:
         )
         if not job.imports and not job.rehearse:
             return Tried(candidate, Attempt({}, installed), TrialEnd.UNTRIED)
+        trials = Trials(job, installed, Path(folder), float("inf"), lambda text: None)
         try:
-            attempt = Trials(job, installed, Path(folder), float("inf"), lambda text: None).of_job(
-                {}
-            )
+            attempt = trials.of_job({})
+            lines = {each.location for each in job.imports if not each.keywords}
+            if seen and any(fault.location in lines for fault in attempt.faults):
+                # This finds the other imports that fail, so that trials can be compared by them.
+                attempt = trials.judged({}, trials.of_imports({}, job.imports).imports, seen[-1])
         except NoWallHolds:
             return Tried(candidate, Attempt({}, installed), TrialEnd.UNTRIED)
         return judged(candidate, attempt, seen[-1] if seen else None, project.target.gpus)

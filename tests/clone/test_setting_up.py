@@ -291,6 +291,15 @@ def test_a_failure_in_the_handler_of_an_error_is_not_progress(shelf):
     assert "torch 2.0.1" in fixed.err and locked() == ["torch==2.5.1"], fixed
 
 
+def test_a_library_goes_back_to_the_time_of_the_one_that_needs_it(shelf):
+    for version, day, code in (("0.14", "2019-07-01", "tags = 1"), ("0.26", "2022-10-01", "")):
+        shelf.release("gym", version, code, date=day)
+    shelf.release("roboschool", "1.0", "from gym import tags", "gym", date="2019-08-01")
+    project("import torch, roboschool", requirements_txt="roboschool\n")
+    fixed = fix(shelf.python, *APPLY)
+    assert fixed.status == 0 and "gym==0.14" in locked() and "Trial 3" not in fixed.err, fixed
+
+
 def test_an_extra_that_cannot_be_built_is_left_out(shelf):
     extra = 'mujoco; extra == "mujoco"\nProvides-Extra: mujoco'
     shelf.release("gym", "0.9", "", date="2020-01-01")
