@@ -8,8 +8,9 @@ from datetime import date
 from pathlib import Path
 from typing import Callable, Dict, Iterator, List, Optional, Tuple
 
-from envdoctor.clone.candidates import Candidate, Candidates
+from envdoctor.clone.candidates import Candidates
 from envdoctor.clone.eras import YEAR, wheels_since
+from envdoctor.clone.ideas import Candidate
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import NO_TORCH, Release, Releases
 from envdoctor.clone.wants import Need

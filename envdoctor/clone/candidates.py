@@ -5,100 +5,28 @@ import contextlib
 import itertools
 from datetime import date
 from pathlib import Path
-from typing import Dict, FrozenSet, Iterator, List, Mapping, Optional, Sequence, Tuple
-
-from msgspec import field
+from typing import Dict, Iterator, Optional, Sequence, Tuple
 
 from envdoctor.clone import eras
+from envdoctor.clone.ideas import Candidate, Idea, distance_from_pin, without_pins
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import NEVER_BUILT, Catalogue, Release, Releases
-from envdoctor.clone.resolver import Findings, NeedsCompanions, Resolver, Solution, Terms
+from envdoctor.clone.resolver import Findings, NeedsCompanions, Resolver, Terms
 from envdoctor.clone.torches import Torches
 from envdoctor.clone.wants import Need, Want, Wants
 from envdoctor.knowledge.torch_builds import (
-    COMPANIONS,
     accepts,
     other_pythons,
-    release_distance,
     works_with_numpy2,
 )
 from envdoctor.model.errors import Unknown
 from envdoctor.model.python import Wheel
-from envdoctor.model.record import Record
 from envdoctor.model.units import MajorMinor, numbers
 from envdoctor.packages.cure import BUDGET_IN_TIMEOUTS
 from envdoctor.packages.uv import BuildSandbox, direct_runner
 
 MOST_PYTHONS = 4  # that are compared for one idea
 TOOLS = ("pip", "setuptools", "wheel")  # an environment comes with them, so nobody chose them
-
-
-class Idea(Record):
-    """What the search varies. The first idea is the project as its files describe it."""
-
-    day: date  # torch and Python are those of this time
-    cutoff: Optional[date] = None  # the other packages are those of this time, if it is another
-    cutoffs: Mapping[str, Optional[date]] = field(default_factory=dict)
-    limits: Mapping[str, str] = field(default_factory=dict)
-    added: Tuple[str, ...] = ()
-    dropped: Tuple[str, ...] = ()
-    unpinned: Tuple[str, ...] = ()
-    without_extras: Tuple[str, ...] = ()
-    paths: Tuple[str, ...] = ()
-    keeps_installed: bool = True  # whether the examined environment's versions are preferred
-
-
-class Candidate(Record):
-    """An environment that can be installed."""
-
-    idea: Idea
-    python: MajorMinor
-    wheels: Tuple[Wheel, ...]  # torch, and then its companions
-    wants: Wants  # with the project's own pins
-    solution: Solution
-    options: Tuple[str, ...] = ()  # they name the project's indexes, if those are used
-    NOT_SHOWN = ("options",)
-
-    @property
-    def releases(self) -> Mapping[str, Release]:
-        return self.solution.releases
-
-    @property
-    def key(self) -> FrozenSet[str]:
-        versions = (f"{name}=={each.version}" for name, each in self.releases.items())
-        return frozenset((str(self.python), *versions, *self.idea.paths))
-
-    @property
-    def broken_pins(self) -> List[Want]:
-        return [
-            want
-            for name, want in self.wants.items()
-            if name in self.releases and not accepts(want.specifier, self.releases[name].version)
-        ]
-
-    @property
-    def lacking(self) -> List[Want]:
-        """The packages that the job imports, and that cannot be had."""
-        essential = (want for want in self.wants.values() if want.need == Need.ESSENTIAL)
-        return [want for want in essential if want.name not in self.releases]
-
-    @property
-    def unmatched_companions(self) -> List[str]:
-        """Those that are needed, and were not chosen together with torch as they have to be."""
-        needed = {*self.releases, *(want.name for want in self.lacking)}
-        return sorted(needed.intersection(COMPANIONS) - {wheel.project for wheel in self.wheels})
-
-    @property
-    def distance(self) -> Tuple[int, int, int]:
-        """How far it is from what the project asks for."""
-        return len(self.lacking), _apart(self.wants["torch"], self.wheels[0]), len(self.broken_pins)
-
-
-def _apart(want: Want, torch: Wheel) -> int:
-    """Return 0 for a torch that is within the pin, and more for one that is further from it."""
-    if accepts(want.specifier, torch.release):
-        return 0
-    return 1 + (release_distance(want.exact, torch.release) if want.exact else 0)
 
 
 class Candidates:
@@ -209,7 +137,7 @@ class Candidates:
         self, idea: Idea, python: MajorMinor, wheels: Sequence[Wheel], options: Tuple[str, ...] = ()
     ) -> Optional[Candidate]:
         wants = self._wants(idea, python)
-        terms = self._terms(idea, python, _without_pins(wants, idea), wheels).replace(
+        terms = self._terms(idea, python, without_pins(wants, idea), wheels).replace(
             options=options
         )
         solution = Resolver(self.index(python), terms, python, self._findings[python]).solve()
@@ -243,7 +171,7 @@ class Candidates:
     ) -> Optional[Candidate]:
         """Return the candidate for one Python, with these wheels of torch if any are given."""
         self._project.show(f"Choosing versions for Python {python}")
-        wants = _without_pins(self._wants(idea, python), idea)
+        wants = without_pins(self._wants(idea, python), idea)
         chosen = wheels or self._torches.choose(idea.day, python, wants, self.index(python))
         try:
             found = self._solved(idea, python, chosen) if chosen else None
@@ -260,7 +188,7 @@ class Candidates:
         is_first = idea.day == project.written
         usual = (is_first and declared.python) or eras.python_at(idea.day)
         usual = max(usual, eras.OLDEST_GUESSED_PYTHON)
-        pin = _without_pins(project.wants(project.examined.release), idea)["torch"].specifier
+        pin = without_pins(project.wants(project.examined.release), idea)["torch"].specifier
         examined = None if project.why_not_examined else project.examined.release
 
         def rank(python: MajorMinor) -> Tuple[object, ...]:
@@ -287,10 +215,10 @@ class Candidates:
         """Yield each Python that has a torch, with its distance from the pin, the nearest first."""
         further = []
         for python in self._pythons(idea, prefers_examined):
-            wants = _without_pins(self._wants(idea, python), idea)
+            wants = without_pins(self._wants(idea, python), idea)
             wheels = self._torches.choose(idea.day, python, wants, self.index(python))
-            if wheels and _apart(wants["torch"], wheels[0]):
-                further.append((_apart(wants["torch"], wheels[0]), python))
+            if wheels and distance_from_pin(wants["torch"], wheels[0]):
+                further.append((distance_from_pin(wants["torch"], wheels[0]), python))
             elif wheels:
                 yield 0, python
             if len(further) > MOST_PYTHONS:
@@ -310,12 +238,3 @@ class Candidates:
             if best and not (any(best.distance) and best.solution.python_matters):
                 break
         return best
-
-
-def _without_pins(wants: Wants, idea: Idea) -> Wants:
-    """Lift the pins that the idea gives up. Its limits on torch take the place of a pin."""
-    lifted = dict(wants)
-    for name in wants.keys() & idea.unpinned:
-        is_torch = name in ("torch", *COMPANIONS)
-        lifted[name] = wants[name].replace(specifier=idea.limits.get(name, "") if is_torch else "")
-    return lifted

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Sequence
 
 from envdoctor.apply.environments import python_in
-from envdoctor.clone.candidates import TOOLS, Candidate
+from envdoctor.clone.candidates import TOOLS
 from envdoctor.clone.declared import OWN_LOCK
 from envdoctor.clone.handover import activation, lock_text
+from envdoctor.clone.ideas import Candidate
 from envdoctor.clone.installing import Installing, free_name
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import NEVER_BUILT, TORCHES

@@ -6,7 +6,7 @@ from typing import Iterator, Mapping, Optional
 
 from envdoctor.apply import journal as journals
 from envdoctor.apply.environments import EnvironmentTrace, python_in
-from envdoctor.clone.candidates import Candidate
+from envdoctor.clone.ideas import Candidate
 from envdoctor.clone.imports import IMPORT_LINE
 from envdoctor.clone.project import Project
 from envdoctor.formats.text import shown_path

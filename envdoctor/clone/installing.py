@@ -7,7 +7,7 @@ from typing import Iterator, List, Optional, Sequence, Tuple
 from envdoctor.apply.environments import PATHS_FILE, MakeEnvironment, paths_text, python_in
 from envdoctor.apply.files import EditFile
 from envdoctor.apply.packages import ChangePackages
-from envdoctor.clone.candidates import Candidate
+from envdoctor.clone.ideas import Candidate
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import Release
 from envdoctor.clone.wants import Need

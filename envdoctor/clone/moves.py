@@ -4,8 +4,9 @@ import itertools
 from datetime import date
 from typing import Iterator, List, Optional, Sequence, Tuple
 
-from envdoctor.clone.candidates import Candidate, Candidates, Idea
+from envdoctor.clone.candidates import Candidates
 from envdoctor.clone.eras import YEAR, wheels_since
+from envdoctor.clone.ideas import Candidate, Idea
 from envdoctor.clone.outcomes import Tried
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import TORCHES

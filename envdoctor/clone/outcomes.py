@@ -4,7 +4,7 @@ import ast
 import re
 from typing import Optional, Tuple
 
-from envdoctor.clone.candidates import Candidate
+from envdoctor.clone.ideas import Candidate
 from envdoctor.model.clone import TrialEnd
 from envdoctor.model.job import Failure, Rehearsal
 from envdoctor.model.job_errors import OwnFault

@@ -6,8 +6,9 @@ from datetime import date
 from pathlib import Path
 from typing import Callable, Dict, FrozenSet, Iterator, List, Optional, Sequence, Set, Tuple
 
-from envdoctor.clone.candidates import Candidate, Candidates, Idea
+from envdoctor.clone.candidates import Candidates
 from envdoctor.clone.eras import YEAR
+from envdoctor.clone.ideas import Candidate, Idea
 from envdoctor.clone.installing import download_bytes
 from envdoctor.clone.moves import Moves
 from envdoctor.clone.outcomes import Tried, in_light_of

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Callable, Iterator, Tuple, TypeVar
 
 from envdoctor.apply.environments import MARK
-from envdoctor.clone.candidates import Candidate, Candidates, Idea
+from envdoctor.clone.candidates import Candidates
 from envdoctor.clone.describing import Description
+from envdoctor.clone.ideas import Candidate, Idea
 from envdoctor.clone.project import Project
 from envdoctor.clone.releases import NEVER_BUILT, TORCHES
 from envdoctor.clone.search import Search

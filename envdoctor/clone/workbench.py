@@ -10,7 +10,8 @@ from typing import List, Sequence
 from envdoctor.apply.base import Workplace
 from envdoctor.apply.environments import python_in, site_in
 from envdoctor.clone.building import Builder
-from envdoctor.clone.candidates import Candidate, Candidates
+from envdoctor.clone.candidates import Candidates
+from envdoctor.clone.ideas import Candidate
 from envdoctor.clone.installing import Installing, download_bytes
 from envdoctor.clone.outcomes import Tried, judged
 from envdoctor.clone.project import Project
