@@ -3,35 +3,34 @@
 import re
 from typing import Dict, Iterator, List, Optional
 
-from envdoctor.job.analysis import configs, devices, installed
 from envdoctor.job.analysis.interfaces import Reader
 from envdoctor.job.analysis.modelled import Model, attribute_or, is_none, model_of, text_of
-from envdoctor.job.analysis.refusals import nearest, refuse
-from envdoctor.job.analysis.state import State
+from envdoctor.job.analysis.trainer_settings import (
+    as_written,
+    check_settings,
+    framework_of_settings,
+    given_settings,
+    is_a,
+    note_devices,
+    note_requests,
+    with_config,
+)
 from envdoctor.job.analysis.values import (
     NONE,
     UNKNOWN,
     Call,
-    Class,
     Collection,
     Const,
     External,
-    NotConstant,
     Object,
     Store,
     Value,
-    concrete,
     options,
     truth,
 )
-from envdoctor.knowledge.frameworks import FRAMEWORKS, Framework, Request
+from envdoctor.knowledge.frameworks import FRAMEWORKS, Framework
 from envdoctor.model.job import (
     DataLoaderCall,
-    Feature,
-    HardwareNeed,
-    Ranks,
-    Refusal,
-    RefusalKind,
     UnseenLoader,
     WorkerStart,
 )
@@ -40,13 +39,6 @@ LOADER = "torch.utils.data.DataLoader"
 KEPT = ("args", "data_collator", "train_dataset", "eval_dataset")  # as attributes of a Trainer
 # A subclass with one of these methods may make its loaders in any way.
 LOADER_INTERNALS = ("_get_dataloader", "_inner_training_loop")
-
-
-def ranks_of(state: State, count: Value, what: str) -> Optional[Ranks]:
-    """Return the process count that a call sets, if it is known and the call is sure to run."""
-    if not isinstance(count, Const) or type(count.value) is not int or state.assumptions:
-        return None
-    return Ranks(count.value, what, count.file or state.here)
 
 
 def _flattened(value: Value, depth: int = 0) -> Iterator[Value]:
@@ -70,92 +62,6 @@ def lightning_loaders(reader: Reader, module: Value, stage: str = "fit") -> List
     objects.special(module, "setup", Const(stage))
     made = (objects.special(module, f"{part}_dataloader") for part in parts)
     return [loader for each in made if each for loader in _flattened(each)]
-
-
-def note_devices(reader: Reader, settings: Store) -> None:
-    """Record the number of processes that Lightning's settings ask for."""
-    accelerator, state = settings.get("accelerator", Const("auto")), reader.state
-    if isinstance(accelerator, Const) and accelerator.value in ("auto", "gpu", "cuda"):
-        state.observed.ranks = ranks_of(state, settings.get("devices", NONE), "Trainer(devices)")
-
-
-def framework_of_settings(cls: Value) -> Optional[Framework]:
-    """Return the framework whose settings class this is, or is derived from."""
-    bases = cls.lineage() if isinstance(cls, Class) else [cls]
-    names = [base.name for base in bases if isinstance(base, External)]
-    declared = (each for each in FRAMEWORKS if each.settings)
-    return next((f for f in declared for name in names if _is_a(f, f.settings, name)), None)
-
-
-def _is_a(framework: Framework, pattern: str, name: str) -> bool:
-    return name.startswith(framework.packages) and bool(re.fullmatch(pattern, name))
-
-
-def _written(value: Value) -> Optional[str]:
-    try:
-        return str(concrete(value))
-    except NotConstant:
-        return None
-
-
-def _makes(reader: Reader, request: Request, settings: Store) -> bool:
-    """Return whether these settings are sure to make the request."""
-    text = _written(settings[request.setting])
-    if text is None or not re.fullmatch(request.values, text):
-        return False
-    for name, _, value in (each.partition("=") for each in request.unless):
-        if _written(settings[name]) in (None, value) or (not value and truth(settings[name])):
-            return False
-    only_if = request.only_if
-    return not only_if or bool(installed.has_passage(reader.state.scenario, only_if))
-
-
-def _note_requests(reader: Reader, framework: Framework, settings: Store) -> None:
-    """Record the hardware that a framework insists on with these settings."""
-    for request in framework.requests:
-        if not _makes(reader, request, settings):
-            continue
-        value, on_cpu = settings[request.setting], request.fails_on_cpu
-        if request.on_cpu_only_if:
-            on_cpu = bool(installed.has_passage(reader.state.scenario, request.on_cpu_only_if))
-        if request.feature == Feature.CUDA and reader.state.scenario.platform == "macos":
-            continue  # the framework may take Apple's GPU
-        what = f"{request.setting}={concrete(value)!r}"
-        need = HardwareNeed(
-            Feature(request.feature),
-            f"{request.setting}=True (the default of {framework.name})" if is_none(value) else what,
-            reader.state.here,
-            library="transformers" if framework.settings else framework.packages[0],
-            instead=request.instead,
-            fails_on_cpu=on_cpu,
-        )
-        devices.notice(reader, need, value)
-
-
-def _given(framework: Framework, call: Call) -> Store:
-    return {name: call.get(None, name, Const(value)) for name, value in framework.defaults.items()}
-
-
-def _with_config(reader: Reader, call: Call) -> Call:
-    """Put the settings in the YAML file that cfg= names in its place, if that can be read."""
-    path = text_of(call.get(None, "cfg"))
-    table = configs.load(reader, path, configs.PARSERS["yaml.load"], paths=False) if path else None
-    if not (isinstance(table, Collection) and table.mapping):
-        return call
-    merged = {**table.items, **call.kwargs}
-    return Call(call.args, {key: merged[key] for key in merged if key != "cfg"}, call.open)
-
-
-def check_settings(reader: Reader, framework: Framework, call: Call) -> None:
-    """Record the keywords of a call that the framework refuses, and the hardware that they need."""
-    scenario = reader.state.scenario
-    known = re.findall(r"(?m)^(\w+):", installed.text(scenario, framework.defaults_file) or "")
-    unknown = [str(key) for key in call.kwargs if known and key not in known]
-    renamed = installed.strings(scenario, framework.renamed_in) if unknown else set()
-    for key in unknown:
-        if renamed and key.isidentifier() and key not in renamed:
-            refuse(reader, [Refusal(RefusalKind.UNKNOWN, key, nearest=nearest(key, known))])
-    _note_requests(reader, framework, _given(framework, call))
 
 
 def _stored(framework: Framework, settings: Value) -> Store:
@@ -198,12 +104,12 @@ class BuildingTrainer(Model):
             count = self._settings(made)[framework.pool]
             start_pool(reader, framework.pool, count, "the trainer has to prepare the data set")
         if is_none(made.attrs["args"]):
-            _note_requests(reader, framework, self._settings(made))
+            note_requests(reader, framework, self._settings(made))
 
     def _settings(self, trainer: Object) -> Store:
         settings = trainer.attrs.get("args", UNKNOWN)
         if is_none(settings):
-            return _given(self._framework, Call())
+            return given_settings(self._framework, Call())
         made_by = settings.cls or External(settings.kind) if isinstance(settings, Object) else None
         is_declared = made_by and framework_of_settings(made_by)
         return _stored(self._framework, settings if is_declared else UNKNOWN)
@@ -297,7 +203,7 @@ class ConfiguredTrainer(Model):
     def _workers(self, reader: Reader, settings: Store, trains: bool) -> Value:
         """Return the number of workers, after the framework and the callbacks have changed it."""
         framework, scenario = self._framework, reader.state.scenario
-        workers, device = settings[framework.workers], _written(settings[framework.device])
+        workers, device = settings[framework.workers], as_written(settings[framework.device])
         has_gpu = scenario.target.gpus and scenario.platform != "macos"
         if not has_gpu or (device or "").lower() in ("cpu", "mps"):
             workers = Const(0)
@@ -310,7 +216,7 @@ class ConfiguredTrainer(Model):
         framework = self._framework
         if not truth(workers) or {"cfg", "resume"} & set(call.kwargs):
             return f"{framework.workers} is above 0"
-        if _written(settings[framework.device]) is None:
+        if as_written(settings[framework.device]) is None:
             return "the job runs on one GPU"
         if re.fullmatch(framework.tiny_data, text_of(settings["data"]) or ""):
             return "the data set fills more than one batch"
@@ -330,11 +236,11 @@ class ConfiguredTrainer(Model):
             return UNKNOWN
         if name == "train":  # the other methods have keywords of their own
             check_settings(reader, framework, call)
-            call = _with_config(reader, call)
-        settings, here = _given(framework, call), state.here
+            call = with_config(reader, call)
+        settings, here = given_settings(framework, call), state.here
         workers = self._workers(reader, settings, trains=name == "train")
         # With several GPUs it trains in new programs, which do not import the script.
-        several = re.search(r"\d, *-?\d", _written(settings[framework.device]) or "")
+        several = re.search(r"\d, *-?\d", as_written(settings[framework.device]) or "")
         number = workers.value if isinstance(workers, Const) else None
         if truth(workers) is not False and not several:
             state.observed.feeds.append(
@@ -352,8 +258,8 @@ def _create(reader: Reader, framework: Framework, name: str, made: Object, call:
     elif framework.settings_in_call:
         made.native = ConfiguredTrainer(framework)
     else:
-        settings = _given(framework, call)
-        _note_requests(reader, framework, settings)
+        settings = given_settings(framework, call)
+        note_requests(reader, framework, settings)
         if not (framework.asks_for_loaders and name.endswith(".Trainer")):
             return UNKNOWN
         note_devices(reader, call.kwargs)
@@ -369,18 +275,18 @@ def function(reader: Reader, name: str, call: Call) -> Optional[Value]:
         made = call.args[0]  # of the job's own subclass
         name, call = name.rpartition(".")[0], Call(call.args[1:], call.kwargs, call.open)
     for framework in FRAMEWORKS:
-        if _is_a(framework, framework.trainer, name):
+        if is_a(framework, framework.trainer, name):
             return _create(reader, framework, name, made, call)
     declared = framework_of_settings(External(name))
     if not declared:
         return None
-    given: Dict[str, Value] = _given(
+    given: Dict[str, Value] = given_settings(
         declared, Call([], call.kwargs, call.open or len(call.args) > 1)
     )
     given["eval_strategy"] = call.kwargs.get("evaluation_strategy", given["eval_strategy"])
     made.kind = name
     made.attrs.update(given)
-    _note_requests(reader, declared, given)
+    note_requests(reader, declared, given)
     return made
 
 
@@ -403,7 +309,7 @@ def method(reader: Reader, receiver: Value, name: str, call: Call) -> Optional[V
     if not framework:
         return None
     if name == "__post_init__":
-        _note_requests(reader, framework, _stored(framework, receiver))
+        note_requests(reader, framework, _stored(framework, receiver))
     else:  # such as set_dataloader
         for setting in framework.defaults:
             reader.objects.set_attribute(receiver, setting, UNKNOWN)

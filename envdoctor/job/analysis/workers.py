@@ -18,7 +18,8 @@ from envdoctor.job.analysis.pickling import (
 from envdoctor.job.analysis.recovery import PICKLING_ERRORS, START_ERRORS
 from envdoctor.job.analysis.run_time import Loss
 from envdoctor.job.analysis.start_methods import CONTEXT, SETTING, worker_start
-from envdoctor.job.analysis.trainers import lightning_loaders, ranks_of
+from envdoctor.job.analysis.trainer_settings import ranks_of
+from envdoctor.job.analysis.trainers import lightning_loaders
 from envdoctor.job.analysis.values import (
     NONE,
     UNKNOWN,

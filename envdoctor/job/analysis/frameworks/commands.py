@@ -2,10 +2,11 @@
 
 import re
 
-from envdoctor.job.analysis import installed, trainers
+from envdoctor.job.analysis import installed
 from envdoctor.job.analysis.interfaces import Reader
 from envdoctor.job.analysis.parsers.dataclass_parsers import DataclassParser
 from envdoctor.job.analysis.parsers.parsing import word_value
+from envdoctor.job.analysis.trainer_settings import check_settings
 from envdoctor.job.analysis.values import Call, Const, External, Object, abstract, sequence
 from envdoctor.knowledge.frameworks import TRL_LAUNCHERS, ULTRALYTICS
 from envdoctor.model.job import RefusalKind
@@ -19,7 +20,7 @@ def _yolo(reader: Reader) -> None:
     if not set(words) & set(ULTRALYTICS.runs) or any(w[:1] in "=-" or w[-1] == "=" for w in words):
         return
     given = {key: word_value(reader, value) for key, equals, value in pairs if equals}
-    trainers.check_settings(reader, ULTRALYTICS, Call([], given))
+    check_settings(reader, ULTRALYTICS, Call([], given))
 
 
 def _trl(reader: Reader, script: str, is_launched: bool) -> None:

@@ -9,7 +9,7 @@ from envdoctor.job.analysis import configs, installed
 from envdoctor.job.analysis.interfaces import Reader
 from envdoctor.job.analysis.parsers.parsing import words_of
 from envdoctor.job.analysis.refusals import nearest, refuse
-from envdoctor.job.analysis.trainers import note_devices
+from envdoctor.job.analysis.trainer_settings import note_devices
 from envdoctor.job.analysis.values import (
     NONE,
     UNKNOWN,

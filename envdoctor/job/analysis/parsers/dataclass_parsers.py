@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Dict, List, Optional, Set
 
-from envdoctor.job.analysis import configs, installed, trainers
+from envdoctor.job.analysis import configs, installed
 from envdoctor.job.analysis.interfaces import Reader
 from envdoctor.job.analysis.modelled import is_none, text_of
 from envdoctor.job.analysis.parsers.annotations import annotation
@@ -20,6 +20,7 @@ from envdoctor.job.analysis.parsers.options import TEXT, YES_OR_NO, Action, Opti
 from envdoctor.job.analysis.parsers.parsing import words_of
 from envdoctor.job.analysis.recovery import last_name
 from envdoctor.job.analysis.refusals import nearest, refuse
+from envdoctor.job.analysis.trainer_settings import framework_of_settings
 from envdoctor.job.analysis.values import (
     NONE,
     UNKNOWN,
@@ -134,7 +135,7 @@ def _add_class(fields: Fields, node: ast.ClassDef, values: Store) -> None:
 def _add_installed(reader: Reader, fields: Fields, name: str) -> None:
     """Add the fields of a library's class from its source, or else the few that are declared."""
     classes = installed.lineage(reader.state.scenario, name)
-    framework = trainers.framework_of_settings(External(name))
+    framework = framework_of_settings(External(name))
     declared = framework.defaults if framework else {}
     for cls in classes or ():
         _add_class(fields, cls.node, {})
