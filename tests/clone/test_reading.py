@@ -65,6 +65,10 @@ def wanted(files, *modules, elsewhere=()):
             {"torch==1.12.1", "pyyaml"},
         ),
         (
+            {"conda_env.yml": "dependencies:\n- pip:\n  - torch==1.8.1\n", "env.yaml": "steps: 3"},
+            {"torch==1.8.1", "pyyaml"},
+        ),
+        (
             {"Pipfile.lock": '{"default": {"pyyaml": {"version": "==6.0"}}}'},
             {"torch", "pyyaml==6.0"},
         ),

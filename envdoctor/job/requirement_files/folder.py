@@ -15,7 +15,9 @@ Requirements = List[ProjectRequirement]
 PIP_FILES = ("requirements.txt", "pyproject.toml", "setup.cfg", "setup.py")
 CONDA_FILES = ("environment.yml", "environment.yaml")
 MAIN_IN_FOLDER = ("requirements", "base", "common", "core", "default", "main", "runtime")
-OTHER_FILE = r"(?i)(.*[-_.])?requirements?([-_.].*)?\.txt|environment([-_.].*)?\.ya?ml"
+OTHER_FILE = (
+    r"(?i)(.*[-_.])?(require?ments?([-_.].*)?\.txt|(environment|env|conda)([-_.].*)?\.ya?ml)"
+)
 # A file with one of these words in its name is for something else than training.
 SIDE_PURPOSES = (
     r"(?i)(?<![a-z])(dev|develop|development|docs?|readthedocs|tests?|testing|lint|style|ci|build|"
