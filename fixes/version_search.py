@@ -5,6 +5,7 @@ from typing import Optional, Sequence
 
 from envdoctor.model.cure import Cure, SearchForVersions, VersionChange, VersionSearch
 from envdoctor.model.findings import Safety
+from envdoctor.model.job import SourceReading
 from envdoctor.model.package_faults import FaultKind, PackageFault, PackageFaults
 from envdoctor.model.requirements import ProjectRequirements
 from envdoctor.model.settings import Settings
@@ -20,6 +21,10 @@ MOST_CHANGES_TO_AVOID_AN_ALIAS = 2
 ONLY_TORCH = (
     "The job imports no library but torch, so there are no other versions to try. Look at the line "
     "of your code that fails."
+)
+SUPPLY_IT_FIRST = (
+    "A file or folder that the job needs is missing, which may be the cause. Supply it, and run "
+    "this command again."
 )
 
 
@@ -92,7 +97,10 @@ def search_for_versions(
     settings: Settings,
     facts: Facts,
 ) -> Optional[Plan]:
-    fault = _fault_of(finding, faults)
+    fault, source = _fault_of(finding, faults), facts.optional(SourceReading)
+    lacks_an_input = source and any(each.certain for each in source.here.missing_paths)
+    if fault and not fault.is_certain and lacks_an_input:
+        return manual(SUPPLY_IT_FIRST)
     if not fault or not _may_have_cure(fault, project):
         if fault and settings.searches and not fault.is_certain:
             return second_environment(facts) or manual(ONLY_TORCH)

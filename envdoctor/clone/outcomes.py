@@ -5,6 +5,7 @@ import re
 from typing import Optional, Tuple
 
 from envdoctor.clone.ideas import Candidate
+from envdoctor.clone.project import Project
 from envdoctor.model.clone import TrialEnd
 from envdoctor.model.job import Failure, Rehearsal
 from envdoctor.model.job_errors import OwnFault
@@ -20,6 +21,8 @@ ABOUT_THE_USERS_PART = re.compile(
     r"|download|\blog ?in\b|gated|api.key|\b40[13]\b|(Connection|HTTP|URL)\w{0,20}Error"
     r"|not compiled with CUDA|CUDA (is )?(not |un)available|no GPU|out of memory"
 )
+# A library may need a program or files that the user has to fetch, although its import says so.
+NOT_FROM_AN_INDEX = re.compile(r"(?i)expected to find the file|missing MuJoCo|ROM is missing")
 ABOUT_A_GPU = re.compile(r"(?i)gpu|cuda|nvidia")
 # A library may also fail to find what only its other releases have, as gym does with Pendulum-v1.
 ABOUT_A_RELEASE = re.compile(r"(?i)valid versions|version.{0,40}(not|n't) (found|exist)|regist")
@@ -69,12 +72,14 @@ def _is_deliberate(failure: Failure) -> bool:
     )
 
 
-def _end(attempt: Attempt, seen: Optional[Rehearsal], gpus: int) -> TrialEnd:
+def _end(attempt: Attempt, seen: Optional[Rehearsal], project: Project) -> TrialEnd:
     if attempt.works:
         return TrialEnd.STEPPED if seen else TrialEnd.IMPORTS_WORK
     if attempt.imports.failed or attempt.reach == NOWHERE:
         return TrialEnd.IMPORTS_FAIL
     error = seen.own_error if seen else None
+    if any(NOT_FROM_AN_INDEX.search(fault.error) for fault in attempt.faults):
+        return TrialEnd.NEEDS_USER
     if any(fault.is_certain and not fault.is_misspelling for fault in attempt.faults):
         return TrialEnd.JOB_FAILS
     if not error or error.fault in USERS_PART or _is_deliberate(error):
@@ -84,19 +89,21 @@ def _end(attempt: Attempt, seen: Optional[Rehearsal], gpus: int) -> TrialEnd:
     text = " ".join((said, *error.evidence))
     if ABOUT_A_RELEASE.search(said) and any(fault.lacker for fault in attempt.faults):
         return TrialEnd.JOB_FAILS
-    if not gpus and ABOUT_A_GPU.search(said):
+    if project.lacks_an_input or (not project.target.gpus and ABOUT_A_GPU.search(said)):
         return TrialEnd.NEEDS_USER
     no_cure = ABOUT_THE_USERS_PART.search(text) or re.search(ABOUT_THE_MACHINE, text)
     return TrialEnd.NEEDS_USER if no_cure else TrialEnd.JOB_FAILS
 
 
-def judged(candidate: Candidate, attempt: Attempt, seen: Optional[Rehearsal], gpus: int) -> Tried:
+def judged(
+    candidate: Candidate, attempt: Attempt, seen: Optional[Rehearsal], project: Project
+) -> Tried:
     failure = seen.own_error if seen else None
     errors = [fault.error for fault in attempt.faults]
     if seen:
         errors.append(failure.text if failure else seen.unfinished or "")
     handled = tuple(each.headline for each in failure.errors[1:]) if failure else ()
-    return Tried(candidate, attempt, _end(attempt, seen, gpus), next(iter(errors), ""), handled)
+    return Tried(candidate, attempt, _end(attempt, seen, project), next(iter(errors), ""), handled)
 
 
 def in_light_of(before: Tried, tried: Tried) -> Tried:

@@ -14,7 +14,7 @@ from envdoctor.clone.pythons import Pythons
 from envdoctor.clone.releases import Answer
 from envdoctor.clone.wants import Wants, wants_of
 from envdoctor.job.requirements import folders_upwards
-from envdoctor.model.job import Launch
+from envdoctor.model.job import Launch, SourceReading
 from envdoctor.model.machine import Host
 from envdoctor.model.python import Interpreter, Packages
 from envdoctor.model.settings import ProgressLine, Settings, Target
@@ -79,6 +79,11 @@ class Project:
         pinned = date_of_torch(self.wants(self.examined.release)["torch"].exact or "")
         day = max(pinned, min(day, pinned + YEAR)) if pinned else day
         return min(day, date.today())
+
+    @property
+    def lacks_an_input(self) -> bool:
+        source = self.facts.optional(SourceReading)
+        return bool(source and any(each.certain for each in source.here.missing_paths))
 
     @functools.cached_property
     def why_not_examined(self) -> Optional[str]:

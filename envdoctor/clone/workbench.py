@@ -140,7 +140,7 @@ class Workbench:
                 attempt = trials.judged({}, trials.of_imports({}, job.imports).imports, seen[-1])
         except NoWallHolds:
             return Tried(candidate, Attempt({}, installed), TrialEnd.UNTRIED)
-        return judged(candidate, attempt, seen[-1] if seen else None, project.target.gpus)
+        return judged(candidate, attempt, seen[-1] if seen else None, project)
 
     def tried(self, candidate: Candidate) -> Tried:
         """Raises Unusable if the candidate has to be chosen again."""

@@ -50,6 +50,7 @@ ANYWHERE = {
         r"|num_samples should be a positive integer|image file is truncated|Found no valid file"
         r"|could not convert string to float|Input \w{0,2} ?contains (NaN|infinity)"
         r"|Couldn't find any class folder|Sum of input lengths does not equal"
+        r"|datasets should not be an empty iterable"
     ),
     OwnFault.CODE: (
         r"does not require grad and does not have a grad_fn|backward through the graph a second"

@@ -26,8 +26,9 @@ def project(script, day="2024-12-01", **files):
         )
 
 
-def fix(python, *options, script="train.py"):
-    return envdoctor("fix", *CHECKS, "--python", python, *options, "--", "python", script)
+def fix(python, *options, arguments=()):
+    job = ("python", "train.py", *arguments)
+    return envdoctor("fix", *CHECKS, "--python", python, *options, "--", *job)
 
 
 def locked(name="requirements.lock"):

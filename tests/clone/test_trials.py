@@ -92,3 +92,13 @@ def test_missing_data_keeps_the_environment_and_is_not_ready(shelf):
     assert (fixed.status, fixed.json["verdict"]) == (1, "blocked")
     assert "data/train.csv" in str(fixed.json["findings"])
     assert shelf.versions() == {"torch": "2.5.1", "tqdm": "4.0"} and len(locked()) == 2
+
+
+def test_a_vague_error_starts_no_search_while_an_input_is_missing(shelf):
+    for version, day in (("3.0", "2020-01-01"), ("4.0", "2022-06-01")):
+        shelf.release("tqdm", version, "def show(): raise RuntimeError('empty')", date=day)
+    parse = "import argparse\np = argparse.ArgumentParser()\np.add_argument('--train_data')\n"
+    project(f"import torch, tqdm\n{parse}p.parse_args()\ntqdm.show()", README_md="A model.")
+    fixed = fix(shelf.python, *APPLY, "--rehearse", arguments=["--train_data=./data/training"])
+    assert "Trial 2" not in fixed.err and "job.path-missing" in fixed.ids("error"), fixed
+    assert "Supply it" in str(fixed.json["fixes"])
