@@ -15,6 +15,7 @@ from envdoctor.model.python import packages_in
 
 CONDA_META = "conda-meta"
 CONDA_SITES = ("lib/python3*/site-packages", "Lib/site-packages")
+DATA_FOLDERS = ("share", "etc", "man", "include")
 BY_WHEEL = ("uv-pixi", "uv", "pip")
 
 
@@ -120,11 +121,7 @@ def restore(kept: str, path: str) -> None:
 def _holds_data(directory: Path) -> bool:
     """Return whether this is a folder such as ../../../share/man, which only packages fill."""
     below_prefix = [part for part in os.fspath(directory).rpartition("..")[2].split(os.sep) if part]
-    is_for_headers = [part.lower() for part in below_prefix[:2]] in (
-        ["include"],
-        ["include", "site"],
-    )
-    return is_for_headers or below_prefix[:1] in (["share"], ["etc"], ["man"])
+    return len(below_prefix) > 1 or "".join(below_prefix).lower() in DATA_FOLDERS
 
 
 def remove(folder: str, names: Iterable[str]) -> None:

@@ -27,6 +27,7 @@ def test_an_empty_environment_is_filled_and_undo_empties_it(shelf, tmp_path):
     for version, day in (("5.0", "2023-01-01"), ("9.0", "2025-06-01")):
         shelf.release("pyyaml", version, module="yaml", date=day)
     with_header = {"extra/__init__.py": "", "extra-1.0.data/headers/extra.h": ""}
+    with_header["extra-1.0.data/data/lib/extra/extra.so"] = ""
     shelf.release("extra", "1.0", with_header, date="2023-01-01")
     with zipfile.ZipFile(next((shelf.index / "extra").glob("*.whl")), "a") as wheel:
         wheel.writestr("extra.libs/", "")  # an empty folder, which no RECORD lists
