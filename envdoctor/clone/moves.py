@@ -161,10 +161,13 @@ class Moves:
         """Return whether another Python or torch cannot help with a fault."""
         if fault.kind == FaultKind.SYSTEM_LIBRARY:
             return not fault.what.startswith(OF_TORCH)
+        # A folder of the project may lack the name, as an empty git submodule does.
+        is_of_a_folder = fault.kind == FaultKind.NAME and "(unknown location)" in fault.error
+        module = fault.top_module if fault.is_absent else fault.wanted_module
         return (
-            fault.is_absent
-            and not fault.asker
-            and not self._project.finder.was_standard(fault.top_module)
+            (fault.is_absent or is_of_a_folder)
+            and not (fault.asker or fault.lacker)
+            and not self._project.finder.was_standard(module)
         )
 
     def _may_end(self, fault: PackageFault, candidate: Candidate) -> bool:
