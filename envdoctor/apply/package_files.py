@@ -15,7 +15,7 @@ from envdoctor.model.python import packages_in
 
 CONDA_META = "conda-meta"
 CONDA_SITES = ("lib/python3*/site-packages", "Lib/site-packages")
-DATA_FOLDERS = ("share", "etc", "man", "include")
+STANDARD_FOLDERS = ("bin", "Scripts", "lib", "lib64")
 BY_WHEEL = ("uv-pixi", "uv", "pip")
 
 
@@ -120,8 +120,8 @@ def restore(kept: str, path: str) -> None:
 
 def _holds_data(directory: Path) -> bool:
     """Return whether this is a folder such as ../../../share/man, which only packages fill."""
-    below_prefix = [part for part in os.fspath(directory).rpartition("..")[2].split(os.sep) if part]
-    return len(below_prefix) > 1 or "".join(below_prefix).lower() in DATA_FOLDERS
+    below = os.fspath(directory).rpartition("..")[2].strip(os.sep)
+    return bool(below) and below not in STANDARD_FOLDERS
 
 
 def remove(folder: str, names: Iterable[str]) -> None:
