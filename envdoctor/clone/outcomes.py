@@ -54,7 +54,7 @@ class Tried(Record):
 
 def _is_deliberate(failure: Failure) -> bool:
     """Return whether a raise or an assert of the project's own refused something but a version."""
-    if len(failure.errors) != 1 or re.search(r"(?i)version|install", failure.text):
+    if not failure.errors or re.search(r"(?i)version|install", failure.text):
         return False
     frames = failure.errors[0].frames
     if not frames or not frames[-1].own:

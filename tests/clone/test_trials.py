@@ -39,7 +39,7 @@ def test_a_system_library_that_a_wheel_supplies_is_added(shelf):
 
 
 def test_an_error_that_the_job_raises_on_purpose_ends_the_search(shelf):
-    script = "import torch\nraise RuntimeError('Put your images in imgs')\n"
+    script = "import torch\ntry:\n    [][0]\nexcept IndexError:\n    raise OSError('Add images')\n"
     project(script, README_md="A model.")
     fixed = fix(shelf.python, *APPLY, "--rehearse")
     assert "Trial 2" not in fixed.err and locked() == ["torch==2.5.1"], fixed
