@@ -28,6 +28,7 @@ from .wheel_sources import Listing, Source, Usual
 
 # What is found about the examined environment's packages says nothing about the one to be made.
 COVERED = ("packages", "job.import-path", "job.pin-mismatch", "job.unexplained", "job.own-error")
+ABOUT_PINS = ("packages.requirement-mismatch", "job.pin-mismatch")
 RESULTS = {
     TrialEnd.IMPORTS_FAIL: "After {}, the job's imports still fail. They got furthest with these.",
     TrialEnd.UNTRIED: "The job could not be tried with these.",
@@ -71,9 +72,8 @@ def _plan(setup: Setup, result: str) -> Plan:
     )
     safety = Safety.UNSAFE if setup.risks else Safety.SAFE
     cautions = (*setup.risks, *setup.remarks)
-    return Plan(
-        safety, summary.strip(), setup.steps, cautions, handover=setup.handover, covers=COVERED
-    )
+    handover = setup.handover.replace(explains=ABOUT_PINS)
+    return Plan(safety, summary.strip(), setup.steps, cautions, handover=handover, covers=COVERED)
 
 
 def _first_plan(proposal: Proposal, settings: Settings) -> Plan:

@@ -50,6 +50,7 @@ class Handover(Record):
     lock_file: Optional[str] = None
     # Returns that file's text, given the version of each package that is installed in the end.
     lock_text: Callable[[Mapping[str, str]], str] = lambda versions: ""
+    explains: Tuple[str, ...] = ()  # the ids of findings about differences that the plan chose
     NOT_SHOWN = ("packages",)  # an address may hold a login
 
 

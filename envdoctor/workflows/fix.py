@@ -32,7 +32,6 @@ Consent = Callable[[Sequence[Repair]], Sequence[Repair]]
 # cannot run the installed torch.
 MAX_ROUNDS = 8
 OLDEST_BENCHMARKED = (1, 7)
-ABOUT_PINS = ("packages.requirement-mismatch", "job.pin-mismatch")
 
 
 def _hidden_installs(plan: Plan, packages: Packages) -> Iterator[str]:
@@ -283,11 +282,11 @@ class _Rounds:
         return (*self._settled.values(), *left)
 
 
-def _without_advice_on_pins(report: Report) -> Report:
+def _without_advice_on_pins(report: Report, handover: Handover) -> Report:
     """After a set-up, installing what the project pins would break the environment again."""
     remedy = "Leave the environment as it is. The plan gives the reason for each difference."
     findings = (
-        each.replace(remedy=remedy, commands=()) if each.id in ABOUT_PINS else each
+        each.replace(remedy=remedy, commands=()) if each.id in handover.explains else each
         for each in report.findings
     )
     return report.replace(findings=tuple(findings))
@@ -340,7 +339,7 @@ def repair(
             repairs = rounds.run()
             report = rounds.diagnosis.report
             if rounds.handover and rounds.handover.lock_file:
-                report = _without_advice_on_pins(report)
+                report = _without_advice_on_pins(report, rounds.handover)
             lock.close()
             proves = run_bench and report.verdict != Verdict.BLOCKED and rounds.can_benchmark
             bench = bench_after_fix(rounds.settings, progress) if proves else None
