@@ -98,8 +98,7 @@ def search_for_versions(
     facts: Facts,
 ) -> Optional[Plan]:
     fault, source = _fault_of(finding, faults), facts.optional(SourceReading)
-    lacks_an_input = source and any(each.certain for each in source.here.missing_paths)
-    if fault and not fault.is_certain and lacks_an_input:
+    if fault and not fault.is_certain and source and source.lacks_an_input:
         return manual(SUPPLY_IT_FIRST)
     if not fault or not _may_have_cure(fault, project):
         if fault and settings.searches and not fault.is_certain:

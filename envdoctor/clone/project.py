@@ -83,7 +83,7 @@ class Project:
     @property
     def lacks_an_input(self) -> bool:
         source = self.facts.optional(SourceReading)
-        return bool(source and any(each.certain for each in source.here.missing_paths))
+        return bool(source and source.lacks_an_input)
 
     @functools.cached_property
     def why_not_examined(self) -> Optional[str]:

@@ -129,7 +129,7 @@ class Resolver:
         return want.name, want.specifier, want.need, want.name in self._wheels_only(), limits
 
     def _ask(self) -> Answer:
-        for want in self._wants.values() if self._findings.refusals else ():
+        for want in self._wants.values():
             if want.exact and self._key_of(want) in self._findings.refusals:
                 return Answer(None, self._findings.refusals[self._key_of(want)])
         wanted = [*self._terms.fixed, *self._prereleases]

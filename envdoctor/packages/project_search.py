@@ -178,7 +178,9 @@ class ProjectSearch:
     def _part_of_a_package(self, fault: PackageFault) -> Optional[OwnModule]:
         """Python names a.b as missing only if it has found a, so no library can supply that."""
         *outer, _ = fault.what.split(".")
-        for folder in self._on_path if outer and fault.kind == FaultKind.MODULE else ():
+        if not outer or fault.kind != FaultKind.MODULE:
+            return None
+        for folder in self._on_path:
             if self._listings.module_in(os.path.join(folder, outer[0]), "__init__"):
                 package = os.path.join(folder, *outer)
                 return self.for_part(AbsentPart(fault.what, fault.location, package))

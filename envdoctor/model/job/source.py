@@ -230,6 +230,11 @@ class SourceReading(Record):
     here: Reading
     on_windows: Reading
 
+    @property
+    def lacks_an_input(self) -> bool:
+        """Whether a file or folder that the job needs on this machine is certainly missing."""
+        return any(each.certain for each in self.here.missing_paths)
+
 
 class JobSource(SourceReading):
     """The reading, with what a rehearsal has added to it."""
