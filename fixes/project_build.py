@@ -16,7 +16,8 @@ def build_in_place(finding: Finding, own: OwnModules, builder: ProjectBuild) -> 
         return None
     setup = shown_path(module.path)
     plan = unsafe(
-        f"Build {module.module}, and add the new modules to the project. No file is changed.",
+        f"Build {module.module}, and add the new modules to the project. "
+        "Your own files stay as they are.",
         cautions=(f"This runs a copy of {setup} in the sandbox.",),
     )
 

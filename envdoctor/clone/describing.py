@@ -135,7 +135,7 @@ class Description:
         yield from _shortened(unused, "{} more such packages are left out.")
         for name in candidate.solution.without_extras:
             extras = ", ".join(candidate.wants[name].extras)
-            yield f"{name} is installed without its extras ({extras}), which cannot be had."
+            yield f"{name} is installed without its extras ({extras}), which cannot be installed."
         said, unless = " ".join(self.sources()), "It is not used."
         if self._is_proposal and self._project.settings.unsafe:
             unless = "It is used only if your own turns out to lack something that the job needs."
